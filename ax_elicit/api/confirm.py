@@ -1,0 +1,64 @@
+"""Splitting a budget between new arms and measuring the leaders again."""
+
+from ax.api.client import Client
+from ax.core.types import TParameterization
+
+from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.recommend import Standings
+from ax_elicit.plugin.results import Results
+
+#: Below this budget, no evaluation is spent on finding out whether scores are noisy.
+PROBE_FROM = 20
+
+
+class Confirmation:
+    """The budget of `optimize`. See there for `max_trials` and `confirm`."""
+
+    def __init__(self, client: Client, max_trials: int, confirm: int | None) -> None:
+        self.max_trials = max_trials
+        self._confirm = confirm
+        self._experiment = experiment_of(client)
+
+    def unretried(self) -> list[TParameterization]:
+        """The arms whose latest trial failed."""
+        latest = {trial.arm.name: trial for trial in self._experiment.trials.values()}
+        return [trial.arm.parameters for trial in latest.values() if trial.status.is_failed]
+
+    def spent(self) -> int:
+        """The trials so far, less those that were rejected, or failed and were run again."""
+        trials = self._experiment.trials.values()
+        latest = {trial.arm.name: trial for trial in trials}
+        return sum(
+            not t.status.is_abandoned and (not t.status.is_failed or latest[t.arm.name] is t)
+            for t in trials
+        )
+
+    def new_arms_left(self) -> int:
+        results = Results(self._experiment)
+        reserve = 0
+        if results.can_model:
+            reserve = self._confirm or 0
+            if self._confirm is None and self._may_be_noisy(results):
+                reserve = self.max_trials // 5
+        return self.max_trials - reserve - self.spent()
+
+    def _may_be_noisy(self, results: Results) -> bool:
+        """Repeats settle it. Before there are any, go by the standard errors."""
+        scores = results.observed[results.goal.metrics].groupby("arm_name")
+        if (scores.count() > 1).any(axis=None):
+            return bool((scores.max() > scores.min()).any(axis=None))
+        sems = results.sems[results.goal.metrics]
+        if sems.isna().all(axis=None):
+            return self.max_trials >= PROBE_FROM
+        return bool((sems > 0).any(axis=None))
+
+    def leaders(self, count: int) -> list[TParameterization]:
+        """Up to `count` arms that are not running and whose true score may well be the best."""
+        results = Results(self._experiment)
+        objectives = results.goal.objectives
+        table = Standings(results, objectives[self.spent() % len(objectives)]).contenders
+        running = [
+            self._experiment.trials[i].arm.name for i in self._experiment.running_trial_indices
+        ]
+        hopes = (table["modelled"] + table["sd"]).drop(running, errors="ignore")
+        return [results.parameters(arm) for arm in hopes.nlargest(count).index]

@@ -1,0 +1,134 @@
+"""Running evaluations, and keeping each result the moment that it exists."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+from ax.api.client import Client
+from ax.core.types import TParameterization
+
+from ax_elicit.api.evaluation import Evaluation
+from ax_elicit.api.storage import RunFile
+from ax_elicit.errors import ElicitError
+from ax_elicit.plugin.clients import experiment_of
+
+logger = logging.getLogger("ax_elicit")
+
+
+class Dispatcher:
+    """Evaluates a client's running trials.
+
+    A result reaches the file from the thread that receives it, even while the main thread waits
+    for the LLM, and reaches the client when the main thread collects it.
+
+    Attributes:
+        error: What the latest failed evaluation raised.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        evaluate: Callable[[TParameterization], Any],
+        executor: Executor | None,
+        file: RunFile | None,
+    ) -> None:
+        self.parallel = executor is not None
+        self.error: BaseException | None = None
+        self._client = client
+        self._experiment = experiment_of(client)
+        self._objectives = self._experiment.optimization_config.objective.metric_names
+        self._evaluate = evaluate
+        self._executor = executor
+        self._file = file
+        self._futures: dict[int, Future[Any]] = {}
+        self._unsaved: dict[int, Evaluation] = {}  # not in the file's snapshot
+        self._finished: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+
+    @property
+    def running(self) -> int:
+        return len(self._futures)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            for future in self._futures.values():
+                future.cancel()
+            # What is under way has been paid for. Only Ctrl-C does not wait for it.
+            while isinstance(error, Exception) and self.running:
+                self.collect()
+        finally:
+            self._tell_finished()
+            self._save()
+            with self._lock:
+                self._file = None
+
+    def start(self) -> None:
+        """Save, then start every running trial that has not been started."""
+        self._save()
+        for index in sorted(self._experiment.running_trial_indices - self._futures.keys()):
+            parameters = self._experiment.trials[index].arm.parameters
+            self._futures[index] = future = self._submit(parameters)
+            future.add_done_callback(partial(self._receive, index))
+
+    def collect(self) -> None:
+        """Wait for an evaluation to end, and tell the client of all that have."""
+        self._tell(self._finished.get())
+        self._tell_finished()
+
+    def _submit(self, parameters: TParameterization) -> Future[Any]:
+        if self._executor is not None:
+            try:
+                return self._executor.submit(self._evaluate, parameters)
+            except RuntimeError as error:
+                raise ElicitError(f"The executor takes no more work: {error}") from error
+        future: Future[Any] = Future()
+        try:
+            future.set_result(self._evaluate(parameters))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def _receive(self, index: int, future: Future[Any]) -> None:
+        try:
+            if future.cancelled() or isinstance(future.exception(), KeyboardInterrupt):
+                return  # it stays running, and is evaluated again
+            try:
+                evaluation = Evaluation.of(future.result(), self._objectives)
+            except BaseException as error:
+                self.error = error
+                evaluation = Evaluation(error=f"{error!r:.500}")
+                logger.warning("Trial %d failed: %s", index, evaluation.error)
+            with self._lock:
+                self._unsaved[index] = evaluation
+                if self._file:
+                    self._file.write(self._unsaved)
+        finally:
+            self._finished.put(index)
+
+    def _tell(self, index: int) -> None:
+        del self._futures[index]
+        if evaluation := self._unsaved.get(index):
+            evaluation.tell(self._client, index)
+
+    def _tell_finished(self) -> None:
+        while not self._finished.empty():
+            self._tell(self._finished.get())
+
+    def _save(self) -> None:
+        with self._lock:
+            running = self._experiment.running_trial_indices
+            if self._file:
+                self._file.remember(self._client)
+            self._unsaved = {i: e for i, e in self._unsaved.items() if i in running}
+            if self._file:
+                self._file.write(self._unsaved)

@@ -1,0 +1,172 @@
+"""The whole loop in one call."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ax.api.client import Client
+from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
+from ax.core.llm_provider import LLMProvider
+from ax.core.types import TParameterization
+from ax.exceptions.core import AxError
+from tqdm.auto import tqdm
+
+from ax_elicit.api.confirm import Confirmation
+from ax_elicit.api.dispatch import Dispatcher
+from ax_elicit.api.setup import configure
+from ax_elicit.api.storage import RunFile, load
+from ax_elicit.errors import ElicitError, StorageError, require_count
+from ax_elicit.llm import LLM
+from ax_elicit.methods import Method
+from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.parameter import TextParameter
+from ax_elicit.writing.text import Text
+
+
+def optimize(
+    evaluate: Callable[[TParameterization], Any],
+    *,
+    task: str,
+    llm: LLM | str | LLMProvider,
+    texts: Iterable[Text] = (),
+    parameters: Sequence[
+        RangeParameterConfig | ChoiceParameterConfig | DerivedParameterConfig
+    ] = (),
+    parameter_constraints: Sequence[str] = (),
+    objective: str = "score",
+    outcome_constraints: Sequence[str] = (),
+    max_trials: int = 30,
+    executor: Executor | None = None,
+    path: str | os.PathLike[str] | None = None,
+    confirm: int | None = None,
+    method: str | Method = "elicit",
+    batch_size: int = 5,
+    random_seed: int | None = None,
+) -> Client:
+    """Optimize texts against `evaluate`, and return the `Client`. Pass it to `best`.
+
+    An evaluation that raises, or returns no finite objective, fails its trial and the run goes on,
+    unless the whole first batch fails. An exception that ends the run has the client as its
+    `client` attribute. Arguments not listed here are those of `configure`.
+
+    Args:
+        evaluate: Takes the parameters and returns a number, `(mean, sem)` or a dict of those.
+        parameters, parameter_constraints: Ordinary parameters, as for `configure_experiment`.
+        objective, outcome_constraints: As for `configure_optimization`: `"-cost"` minimizes, and
+            `"a, b"` has two objectives. The first arm is the `baseline` of relative constraints.
+        max_trials: Evaluations in all, including failed ones and those before a resume.
+        executor: Runs `batch_size` evaluations at a time. Each that ends is replaced at once.
+        path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
+        confirm: How many of the last evaluations measure the leaders again. By default a fifth,
+            if the scores are noisy.
+    """
+    if not callable(evaluate):
+        raise ElicitError(f"evaluate must be a function, not {evaluate!r:.80}.")
+    require_count("max_trials", max_trials)
+    if confirm is not None:
+        require_count("confirm", confirm, 0)
+    with ExitStack() as stack:
+        stack.enter_context(quiet_ax())
+        client = Client()
+        try:
+            client.configure_experiment(parameters, parameter_constraints, name="ax-elicit")
+            client.configure_optimization(objective, outcome_constraints)
+        except (AxError, ValueError) as error:
+            raise ElicitError(f"Ax refuses the parameters or the objective: {error}") from error
+        file = None if path is None else stack.enter_context(RunFile.locked(path))
+        resumed = _resume(file) if file and file.path.exists() else None
+        texts = list(texts) if isinstance(texts, Iterable) else texts
+        fresh, client = client, resumed or client
+        configure(
+            client,
+            task=task,
+            llm=llm,
+            texts=texts,
+            method=method,
+            batch_size=batch_size,
+            random_seed=random_seed,
+        )
+        if resumed:
+            _require_same(fresh, resumed)
+        try:
+            with Dispatcher(client, evaluate, executor, file) as dispatcher:
+                _run(client, dispatcher, Confirmation(client, max_trials, confirm), batch_size)
+        except BaseException as error:
+            error.client = client  # type: ignore[attr-defined]
+            raise
+    return client
+
+
+def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_size: int) -> None:
+    experiment = experiment_of(client)
+    if not experiment.completed_trials:  # an earlier run may have stopped at a broken `evaluate`
+        for parameters in budget.unretried():
+            client.attach_trial(parameters)
+    with tqdm(desc="trials", total=budget.max_trials, disable=None) as bar:
+        while True:
+            dispatcher.start()
+            bar.update(budget.spent() - dispatcher.running - bar.n)
+            if dispatcher.running:
+                dispatcher.collect()
+            if not experiment.completed_trials and experiment.trials:
+                if dispatcher.running:
+                    continue
+                raise ElicitError(
+                    f"The whole first batch failed. The last error: {dispatcher.error!r}"
+                ) from dispatcher.error
+            room = min(batch_size - dispatcher.running, budget.max_trials - budget.spent())
+            if room <= 0 and not dispatcher.running:
+                return
+            if (new := min(room, budget.new_arms_left())) > 0:
+                client.get_next_trials(new)
+                _set_baseline(client)
+            elif room > 0:
+                for parameters in budget.leaders(room if dispatcher.parallel else 1):
+                    client.attach_trial(parameters)
+
+
+def _set_baseline(client: Client) -> None:
+    experiment = experiment_of(client)
+    constraints = experiment.optimization_config.all_constraints
+    if experiment.status_quo is None and any(c.relative for c in constraints):
+        experiment.status_quo = experiment.trials[0].arm
+
+
+def _resume(file: RunFile) -> Client:
+    client = load(file.path)
+    if not isinstance(client, Client):
+        raise StorageError(f"{file.path} holds an AxClient. Go on with ax_elicit.load.")
+    return client
+
+
+def _require_same(fresh: Client, resumed: Client) -> None:
+    wanted, stored = experiment_of(fresh), experiment_of(resumed)
+    texts = {name for name, p in stored.parameters.items() if isinstance(p, TextParameter)}
+    now, then = (
+        [
+            e.optimization_config.objective.expression,
+            *sorted(c.expression for c in e.optimization_config.all_constraints),
+            *sorted(str(p) for name, p in e.parameters.items() if name not in texts),
+            *sorted(map(str, e.search_space.parameter_constraints)),
+        ]
+        for e in (wanted, stored)
+    )
+    if now != then:
+        raise StorageError(
+            f"The file holds another experiment: {then}, not {now}. Use a new path for this one."
+        )
+
+
+@contextmanager
+def quiet_ax() -> Iterator[None]:
+    """Hold back Ax's log line for every trial, which prints each text in full."""
+    logger = logging.getLogger("ax.api.client")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

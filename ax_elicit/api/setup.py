@@ -1,0 +1,88 @@
+"""Turning an Ax experiment into one that optimizes free text."""
+
+from collections.abc import Iterable
+
+from ax.core.experiment import Experiment
+from ax.core.llm_provider import LLMProvider
+from ax.generation_strategy.generation_strategy import GenerationStrategy
+
+from ax_elicit.errors import ElicitError
+from ax_elicit.llm import LLM
+from ax_elicit.methods import Method
+from ax_elicit.plugin import clients
+from ax_elicit.plugin.clients import AnyClient
+from ax_elicit.plugin.install import install
+from ax_elicit.writing.text import Text
+
+
+def configure(
+    client: AnyClient,
+    *,
+    task: str,
+    llm: LLM | str | LLMProvider,
+    texts: Iterable[Text] = (),
+    method: str | Method = "elicit",
+    batch_size: int = 5,
+    random_seed: int | None = None,
+) -> None:
+    """Have a `Client` or an `AxClient` optimize free text. From then on it is plain Ax.
+
+    Called again, it changes the settings and keeps the history and the spend. It sends nothing to
+    the LLM, and changes nothing if it raises.
+
+    Args:
+        client: Its experiment needs an objective.
+        task: What the texts are for, in words. The LLM knows nothing else about them.
+        llm: A litellm model name, `"local"`, an `LLM` or an Ax `LLMProvider`.
+        texts: Each becomes a parameter, or takes over the string parameter of its name along with
+            its trials. Texts configured earlier and not named here stay as they are.
+        method: `"elicit"`, `"paper"`, `"ape"`, `"opro"`, `"promptbreeder"`, `"textgrad"`, or that
+            method's settings from `ax_elicit.methods`.
+        batch_size: How many arms are planned together, and the size of the first batch.
+        random_seed: Fixes every choice but the LLM's own.
+    """
+    kind = clients.kind_of(client)
+    install(
+        clients.experiment_of(client),
+        task=task,
+        llm=llm,
+        texts=texts,
+        method=method,
+        batch_size=batch_size,
+        random_seed=random_seed,
+        client=kind,
+    )
+    clients.attach_strategy(client)
+
+
+def strategy(
+    experiment: Experiment,
+    *,
+    task: str,
+    llm: LLM | str | LLMProvider,
+    texts: Iterable[Text] = (),
+    method: str | Method = "elicit",
+    batch_size: int = 5,
+    random_seed: int | None = None,
+) -> GenerationStrategy:
+    """Set up a bare `Experiment` as `configure` does, and return a strategy for it."""
+    if not isinstance(experiment, Experiment):
+        raise ElicitError(
+            f"Expected an Ax Experiment, not {type(experiment).__name__}. For a client, use "
+            "ax_elicit.configure."
+        )
+    install(
+        experiment,
+        task=task,
+        llm=llm,
+        texts=texts,
+        method=method,
+        batch_size=batch_size,
+        random_seed=random_seed,
+    )
+    return clients.new_strategy(experiment)
+
+
+def reject(client: AnyClient, trial_index: int, reason: str | None = None) -> None:
+    """Abandon a trial that you will not evaluate. The writer is told of it, and why."""
+    clients.abandon(client, trial_index, reason)

@@ -1,0 +1,138 @@
+"""Saving and loading a run."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ax.core.llm_provider import LLMProvider
+
+from ax_elicit.api.evaluation import Evaluation
+from ax_elicit.errors import ElicitError, StorageError
+from ax_elicit.llm import LLM
+from ax_elicit.plugin import clients
+from ax_elicit.plugin.clients import AnyClient
+from ax_elicit.plugin.journal import KEY, VERSION, check_version
+from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.setup import settings_of
+
+
+def save(client: AnyClient, path: str | os.PathLike[str]) -> None:
+    """Write the client as JSON. The file is replaced whole or not at all, and holds no key."""
+    with RunFile.locked(path) as file:
+        file.save(client)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    llm: LLM | str | LLMProvider | None = None,
+) -> AnyClient:
+    """Open a run, as the kind of client that saved it. This needs no key.
+
+    Args:
+        path: A JSON file from `save`, `optimize` or Ax, or a database URL.
+        name: The experiment, if the database holds several.
+        llm: The LLM to go on with. It is needed for generating if the run used an endpoint or a
+            provider object of its own. Stored spend limits hold unless it sets others.
+    """
+    client = clients.from_database(str(path), name) if _is_url(path) else _read(Path(path))
+    if llm is not None:
+        run, llm = Run.of(clients.experiment_of(client)), LLM.of(llm)
+        stored = run.setup.llm_settings
+        lasting = ["max_requests", "max_cost"]
+        if run.setup.llm is None or run.setup.llm.model == llm.model:
+            lasting.append("price")
+        llm = replace(llm, **{k: stored.get(k) for k in lasting if getattr(llm, k) is None})
+        run.change(replace(run.setup, llm=llm, llm_settings=settings_of(llm)))
+    return client
+
+
+def _is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path
+
+
+def _read(path: Path) -> AnyClient:
+    try:
+        snapshot = json.loads(path.read_bytes())
+        ours = snapshot.pop(KEY, {"version": VERSION})
+        check_version(ours)
+        client = clients.from_snapshot(snapshot)
+        Run.find(clients.experiment_of(client))
+        for index, evaluation in ours.get("evaluations", {}).items():
+            Evaluation(**evaluation).tell(client, int(index))
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    except ElicitError as error:
+        raise StorageError(f"Cannot load {path}. {error}") from error
+    except Exception as error:  # Ax's decoder fails in many ways
+        raise StorageError(
+            f"Cannot load {path}: it is corrupt or not a saved run ({error!r:.200})."
+        ) from error
+    return client
+
+
+class RunFile:
+    """A run's file, while this process holds its lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._snapshot = ""
+
+    @classmethod
+    @contextmanager
+    def locked(cls, path: str | os.PathLike[str]) -> Iterator["RunFile"]:
+        if _is_url(path):
+            raise StorageError(
+                "Expected the path of a file. To keep a run in a database, create the client with "
+                "Ax's StorageConfig(url=...), and it saves itself."
+            )
+        target = Path(path).resolve()
+        if target.is_dir():
+            raise StorageError(f"{path} is a folder. Expected the path of a JSON file.")
+        lock = filelock.FileLock(f"{target}.lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise StorageError(
+                f"{path} is in use by another process that is still running."
+            ) from None
+        except OSError as error:
+            raise StorageError(f"Cannot write {path}: {error.strerror}.") from error
+        try:
+            yield cls(target)
+        finally:
+            lock.release()
+
+    def remember(self, client: AnyClient) -> None:
+        """Take the snapshot that `write` writes."""
+        self._snapshot = json.dumps(clients.to_snapshot(client))
+
+    def save(self, client: AnyClient) -> None:
+        self.remember(client)
+        self.write({})
+
+    def write(self, evaluations: Mapping[int, Evaluation]) -> None:
+        """Write the last snapshot with the evaluations that have finished since.
+
+        This reads nothing from the client, so it is safe while another thread is generating.
+        """
+        ours: dict[str, Any] = {"version": VERSION}
+        ours["evaluations"] = {index: dict(e) for index, e in evaluations.items()}
+        unfinished = Path(f"{self.path}.tmp")
+        try:
+            with unfinished.open("w", encoding="utf-8") as file:
+                if self.path.exists():
+                    shutil.copymode(self.path, unfinished)
+                file.write(f'{{"{KEY}": {json.dumps(ours)}, {self._snapshot[1:]}')
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(self.path)
+        except OSError as error:
+            raise StorageError(f"Cannot write {self.path}: {error.strerror}.") from error

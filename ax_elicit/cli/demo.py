@@ -1,0 +1,57 @@
+"""Tune the instruction of a small real model that routes support tickets."""
+
+import argparse
+from functools import partial
+
+from ax.api.client import Client
+
+import ax_elicit
+from ax_elicit.demo import INSTRUCTION, LAYOUT, TASK, TICKETS
+from ax_elicit.errors import require_count, require_extra
+from ax_elicit.llm import LLM, quote
+from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.run import Run
+
+BATCH = 5
+show = partial(print, flush=True)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--llm", default="local", help="the optimizer (default: local)")
+    parser.add_argument("--api-base", help="an endpoint of your own for --llm")
+    parser.add_argument("--log", help="a JSON Lines file for every request and reply")
+    parser.add_argument("--trials", type=int, default=15, help="evaluations (default: 15)")
+    parser.add_argument("--random-seed", type=int, default=0, help="(default: 0)")
+    parser.add_argument("--target", default="google/flan-t5-base", help="the model being prompted")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    require_extra("local", "The demo", "transformers")
+    require_count("--trials", arguments.trials)
+    client = Client()
+    client.configure_experiment(parameters=[])
+    client.configure_optimization(objective="accuracy")
+    llm = LLM(arguments.llm, api_base=arguments.api_base, log=arguments.log)
+    ax_elicit.configure(
+        client, task=TASK, llm=llm, texts=[INSTRUCTION], random_seed=arguments.random_seed
+    )
+    from ax_elicit.demo.classifier import Classifier
+
+    router = Classifier(TICKETS, LAYOUT, arguments.target)
+    show(f"Tuning the instruction of {arguments.target}, with {arguments.llm} as the optimizer.")
+    for done in range(0, arguments.trials, BATCH):
+        show(f"\nRound {done // BATCH}" if done else "\nFirst batch")
+        trials = client.get_next_trials(min(BATCH, arguments.trials - done))
+        for feature in Run.of(experiment_of(client)).features(INSTRUCTION.name):
+            show(f"  feature {quote(feature.name)}: {quote(feature.high)}")
+        for index, parameters in trials.items():
+            instruction = str(parameters[INSTRUCTION.name])
+            accuracy = router.accuracy(instruction)
+            client.complete_trial(index, {"accuracy": accuracy})
+            show(f"  {accuracy:.2f}  {quote(instruction)}")
+
+    winner = ax_elicit.best(client)
+    show("\nAccuracy on tickets that the search never saw")
+    for label, arm in [("start", winner.baseline), ("winner", winner.parameters)]:
+        instruction = str(arm[INSTRUCTION.name])
+        show(f"  {label:6}  {router.accuracy(instruction, 'held-out'):.2f}  {quote(instruction)}")

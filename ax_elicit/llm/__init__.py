@@ -1,0 +1,20 @@
+"""Instruction and reply model in, validated reply out. `Caller.ask` is the one entry point."""
+
+from ax_elicit.llm.backend import BadReply, TooLong
+from ax_elicit.llm.caller import Caller
+from ax_elicit.llm.request import Reply, Request, quote, template
+from ax_elicit.llm.settings import LLM
+from ax_elicit.llm.spend import Ledger, Spent
+
+__all__ = [
+    "LLM",
+    "BadReply",
+    "Caller",
+    "Ledger",
+    "Reply",
+    "Request",
+    "Spent",
+    "TooLong",
+    "quote",
+    "template",
+]

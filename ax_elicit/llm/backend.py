@@ -1,0 +1,71 @@
+"""What the caller needs from a model, and the ways in which a request can fail."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ax_elicit.errors import LLMError
+
+#: In an instruction for the local writer, this line separates the user's turns from its own.
+TURN = "\n---\n"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One request as it is sent."""
+
+    text: str
+    schema_name: str
+    schema: dict[str, Any]
+    temperature: float | None
+    max_tokens: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A reply as it came. `finish_reason` is in OpenAI's words; unknown counts are `None`."""
+
+    text: str
+    finish_reason: str | None = "stop"
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost: float | None = None
+
+
+class Backend(Protocol):
+    """Sends one prompt once. Retries, limits and validation belong to the caller."""
+
+    #: US dollars per million input and output tokens, if known.
+    price: tuple[float, float] | None
+
+    def complete(self, prompt: Prompt) -> Completion:
+        """Return the reply, or raise an `LLMError`."""
+
+
+class BadReply(LLMError):
+    """A reply arrived but cannot be used."""
+
+
+class TooLong(LLMError):
+    """The request does not fit the model's context window."""
+
+    def about(self, what: str) -> LLMError:
+        """The error for users, once it is known that `what` cannot be made to fit."""
+        return LLMError(
+            f"{what} is too long for the LLM's context window, even with no examples beside it "
+            f"({self}). Shorten it, or use a model with a larger window."
+        )
+
+
+class Transient(LLMError):
+    """A failure that may pass.
+
+    Args:
+        wait: Seconds that the provider asked us to wait.
+        answered: Whether the provider said no. If not, it may still bill for the request.
+    """
+
+    def __init__(self, message: str, *, wait: float | None = None, answered: bool = True) -> None:
+        super().__init__(message)
+        self.wait = wait
+        self.answered = answered

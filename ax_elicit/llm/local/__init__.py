@@ -1,0 +1,41 @@
+"""The embedded models: a small writer, and an entailment model that rates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ax_elicit.errors import require_extra
+from ax_elicit.llm.backend import Completion, Prompt
+
+WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+RATER = "facebook/bart-large-mnli"
+CONTRADICTED, NEUTRAL, ENTAILED = range(3)
+
+
+def is_local(model: str) -> bool:
+    """Whether a model name asks for the embedded models."""
+    return model.partition(":")[0] == "local"
+
+
+class Local:
+    """Loads each model on first use, and once in a process."""
+
+    price: tuple[float, float] | None = (0.0, 0.0)
+
+    def __init__(self, model: str) -> None:
+        require_extra(
+            "local", f"llm={model!r}", "onnxruntime_genai", "onnx", "onnx_ir", "transformers"
+        )
+        self._writer = model.partition(":")[2] or WRITER
+
+    def complete(self, prompt: Prompt) -> Completion:
+        from ax_elicit.llm.local.writer import load_writer
+
+        return load_writer(self._writer).complete(prompt)
+
+    def entail(self, text: str, claims: Sequence[str]) -> NDArray[np.float64]:
+        """See `Entailment.probabilities`."""
+        from ax_elicit.llm.local.entailment import load_entailment
+
+        return load_entailment(RATER).probabilities(text, claims)

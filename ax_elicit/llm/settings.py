@@ -1,0 +1,93 @@
+"""The user's choice of optimizer LLM."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from ax.core.llm_provider import LLMProvider
+
+from ax_elicit.errors import ElicitError, require_count
+
+
+@dataclass(frozen=True)
+class LLM:
+    """The LLM that names features, rates texts and writes new ones.
+
+    Args:
+        model: A litellm model name, `"local"`, `"local:<hub name or folder>"`, or an Ax
+            `LLMProvider`.
+        api_key: Defaults to the provider's environment variable. Never stored or logged.
+        api_base: An endpoint of your own. Never stored.
+        max_cost: Hard limit in US dollars over the experiment's whole life.
+        max_requests: Hard limit on requests, retries included, over the same span.
+        price: US dollars per million `(input, output)` tokens, if litellm does not know them.
+        temperature: For defining features and writing. `None` sends no temperature at all.
+        max_tokens: Limit on one reply. By default there is one only under `max_cost`.
+        max_prompt_chars: Keep requests below this size. Needed only for servers that cut a
+            long request short without an error.
+        timeout: Seconds before a request is given up and sent again.
+        concurrency: Requests in flight at once.
+        cache: A folder of replies. With a `random_seed`, a run then repeats exactly.
+        log: A JSON Lines file that gets every request and reply.
+        options: Further arguments for `litellm.completion` or `LLMProvider.generate`.
+    """
+
+    model: str | LLMProvider
+    _: KW_ONLY
+    api_key: str | None = field(default=None, repr=False)
+    api_base: str | None = field(default=None, repr=False)
+    max_cost: float | None = None
+    max_requests: int | None = None
+    price: tuple[float, float] | None = None
+    temperature: float | None = 0.7
+    max_tokens: int | None = None
+    max_prompt_chars: int | None = None
+    timeout: float = 60.0
+    concurrency: int = 8
+    cache: str | os.PathLike[str] | None = None
+    log: str | os.PathLike[str] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if not (
+            self.model.strip()
+            if isinstance(self.model, str)
+            else isinstance(self.model, LLMProvider)
+        ):
+            raise ElicitError(
+                "llm must be a model name, 'local', an ax_elicit.LLM or an Ax LLMProvider, "
+                f"not {self.model!r}."
+            )
+        require_count("concurrency", self.concurrency)
+        for name, minimum in [("max_requests", 0), ("max_tokens", 1), ("max_prompt_chars", 1)]:
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), minimum)
+        for name in ("max_cost", "temperature"):
+            if (value := getattr(self, name)) is not None and not _is_amount(value):
+                raise ElicitError(f"{name} must be a number of at least 0, not {value!r}.")
+        if not (_is_amount(self.timeout) and self.timeout > 0):
+            raise ElicitError(f"timeout must be a positive number, not {self.timeout!r}.")
+        if self.price is not None and not (
+            isinstance(self.price, tuple | list)
+            and len(self.price) == 2
+            and all(map(_is_amount, self.price))
+        ):
+            raise ElicitError(
+                f"price must be (input, output) dollars per million tokens, not {self.price!r}."
+            )
+
+    @classmethod
+    def of(cls, llm: "LLM | str | LLMProvider") -> "LLM":
+        """Any form of the `llm=` argument as an `LLM`."""
+        return llm if isinstance(llm, LLM) else cls(llm)
+
+    @property
+    def name(self) -> str:
+        """What to call the model in messages."""
+        return self.model if isinstance(self.model, str) else type(self.model).__name__
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value) and value >= 0

@@ -1,0 +1,81 @@
+"""What a run has spent, and the limits on it."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from ax_elicit.errors import SpendLimitError
+from ax_elicit.llm.settings import LLM
+from ax_elicit.records import Record
+
+
+class Spent(Record):
+    """An addition to one step's totals.
+
+    `cost` is `None` when the model has no known price. `held` is the most that a request without
+    a known bill may have cost: it counts against the limit, and is released by a negative entry.
+    """
+
+    kind: Literal["spent"] = "spent"
+    round: int
+    step: str
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float | None = 0.0
+    held: float = 0.0
+    seconds: float = 0.0
+    failed_requests: int = 0
+    bad_replies: int = 0
+    rejected_drafts: int = 0
+
+
+class Ledger:
+    """Counts spend across threads and admits only the requests that fit the limits."""
+
+    def __init__(self, past: Iterable[Spent], keep: Callable[[Spent], None]) -> None:
+        self.round = 0
+        self._keep = keep
+        self._requests = 0
+        self._cost = 0.0
+        self._in_flight = 0
+        self._changed = threading.Condition()
+        for entry in past:
+            self._count(entry)
+
+    def _count(self, entry: Spent) -> None:
+        self._requests += entry.requests
+        self._cost += (entry.cost or 0.0) + entry.held
+
+    def add(self, step: str, **amounts: Any) -> None:
+        """Add `amounts`, which are fields of `Spent`, to a step of the current round."""
+        entry = Spent(round=self.round, step=step, **amounts)
+        with self._changed:
+            self._count(entry)
+            self._keep(entry)
+
+    @contextmanager
+    def admit(self, llm: LLM, step: str, worst_cost: float) -> Iterator[None]:
+        """Count a request before it is sent, and hold its worst cost until it is billed."""
+        with self._changed:
+            while llm.max_cost is not None and self._cost + worst_cost > llm.max_cost:
+                if not self._in_flight:
+                    raise SpendLimitError(
+                        f"The next request could cost ${worst_cost:.4f}, and ${self._cost:.4f} of "
+                        f"max_cost=${llm.max_cost:g} is spent. Configure a higher limit to go on."
+                    )
+                self._changed.wait()
+            if llm.max_requests is not None and self._requests >= llm.max_requests:
+                raise SpendLimitError(
+                    f"All of max_requests={llm.max_requests} are spent. "
+                    "Configure a higher limit to go on."
+                )
+            self._in_flight += 1
+            self.add(step, requests=1, held=worst_cost)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()

@@ -1,0 +1,1 @@
+"""The Ax plugin, and the only place that touches Ax's private names."""

@@ -1,0 +1,57 @@
+"""Which arms exist, and which of them still await results."""
+
+from collections.abc import Collection, Sequence
+
+from ax.core.arm import Arm
+from ax.core.types import TParameterization
+
+from ax_elicit.plugin.briefing import abandoned
+from ax_elicit.plugin.results import Results
+from ax_elicit.writing.text import canonical
+
+
+class Arms:
+    """The arms of an experiment's trials, and those generated for trials about to be made.
+
+    Attributes:
+        tried: All of them, whatever their fate.
+        pending: Those whose results are still expected. Unlike Ax, we do not wait for an arm that
+            was abandoned or completed without data.
+        abandoned: The names of the arms that the user abandoned.
+    """
+
+    def __init__(
+        self, results: Results, texts: Collection[str], generated: Sequence[TParameterization]
+    ) -> None:
+        experiment = results.experiment
+        self._texts = texts
+        scored = set(results.observed.reindex(columns=results.goal.metrics).dropna().index)
+        tried, pending = {}, {}
+        for index, trial in experiment.trials.items():
+            for arm in trial.arms:
+                tried[arm.signature] = arm.parameters
+            for arm in () if trial.status.is_terminal else trial.active_arms:
+                if (index, arm.name) not in scored:
+                    pending[arm.signature] = arm.parameters
+        for parameters in generated:
+            if (signature := Arm.md5hash(parameters)) not in tried:
+                tried[signature] = pending[signature] = parameters
+        space = experiment.search_space
+        self.tried = list(tried.values())
+        self.pending = [arm for arm in pending.values() if space.check_membership(arm)]
+        self.abandoned = [arm.name for arm, _ in abandoned(experiment)]
+        self.space_key = (
+            sorted(str(p) for name, p in space.parameters.items() if name not in texts),
+            sorted(map(str, space.parameter_constraints)),
+        )
+        self._keys = {self._key(arm) for arm in self.tried}
+
+    def _key(self, arm: TParameterization) -> frozenset[object]:
+        return frozenset(
+            (name, canonical(str(value)) if name in self._texts else value)
+            for name, value in arm.items()
+        )
+
+    def is_new(self, arm: TParameterization) -> bool:
+        """Whether no arm equals this one, up to the case and spacing of its texts."""
+        return self._key(arm) not in self._keys

@@ -1,0 +1,145 @@
+"""One way to reach into a `Client` and an `AxClient`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from ax.api.client import Client
+from ax.api.configs import StorageConfig
+from ax.core.experiment import Experiment
+from ax.generation_strategy.generation_strategy import GenerationStrategy
+
+from ax_elicit.errors import ElicitError, StorageError, require_extra
+from ax_elicit.plugin.node import ElicitNode
+from ax_elicit.plugin.run import Run
+
+if TYPE_CHECKING:
+    from ax.service.ax_client import AxClient
+
+AnyClient: TypeAlias = "Client | AxClient"
+
+
+def kind_of(client: object) -> Literal["Client", "AxClient"]:
+    # AxClient is on its way out of Ax, so it is never imported for a user who has not done so.
+    service = sys.modules.get("ax.service.ax_client")
+    if isinstance(client, Client):
+        return "Client"
+    if service and isinstance(client, service.AxClient):
+        return "AxClient"
+    raise ElicitError(f"Expected an Ax Client or AxClient, not {type(client).__name__}.")
+
+
+def experiment_of(client: "AnyClient | Experiment") -> Experiment:
+    if isinstance(client, Experiment):
+        return client
+    experiment = client._maybe_experiment if kind_of(client) == "Client" else client._experiment
+    if experiment is None:
+        raise ElicitError(
+            "The client has no experiment yet. Call configure_experiment (on an AxClient, "
+            "create_experiment) first; its list of parameters may be empty."
+        )
+    return experiment
+
+
+def strategy_of(client: AnyClient) -> GenerationStrategy | None:
+    if kind_of(client) == "Client":
+        return client._maybe_generation_strategy
+    return client._generation_strategy
+
+
+def new_strategy(experiment: Experiment) -> GenerationStrategy:
+    strategy = GenerationStrategy(nodes=[ElicitNode()])
+    strategy.experiment = experiment
+    return strategy
+
+
+def attach_strategy(client: AnyClient) -> None:
+    """Give the client an `ElicitNode`, unless its strategy has one, and save it all."""
+    experiment, old = experiment_of(client), strategy_of(client)
+    client._save_experiment_to_db_if_possible(experiment)
+    if old and any(isinstance(node, ElicitNode) for node in old._nodes):
+        return
+    strategy = new_strategy(experiment)
+    if old:  # take its row, or the database would hold two strategies
+        strategy._db_id, strategy._generator_runs = old._db_id, old._generator_runs
+    if isinstance(client, Client):
+        client.set_generation_strategy(strategy)
+    else:
+        client._generation_strategy = strategy
+        client._save_generation_strategy_to_db_if_possible()
+
+
+def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
+    experiment = experiment_of(client)
+    trial = experiment.trials.get(trial_index)
+    if trial is None or trial.status.is_terminal:
+        raise ElicitError(f"There is no open trial {trial_index!r} to reject.")
+    trial.mark_abandoned(reason=reason)
+    client._save_or_update_trial_in_db_if_possible(experiment, trial)
+
+
+def to_snapshot(client: AnyClient) -> dict[str, Any]:
+    """Ax's own JSON form, with the scores at full precision in place of ten decimals."""
+    experiment = experiment_of(client)
+    if run := Run.find(experiment):
+        run.store()
+    snapshot = (
+        client._to_json_snapshot() if isinstance(client, Client) else client.to_json_snapshot()
+    )
+    rows = experiment.data.full_df
+    for index, by_time in snapshot["experiment"]["data_by_trial"].items():
+        frame = by_time["value"][0][1]["df"]
+        columns, own = json.loads(frame["value"]), rows[rows["trial_index"] == index]
+        for name in ("mean", "sem"):
+            columns[name] = dict(zip(columns[name], own[name].tolist(), strict=True))
+        frame["value"] = json.dumps(columns)
+    if snapshot["generation_strategy"]:
+        snapshot["generation_strategy"]["experiment"] = None  # a second copy that is never read
+    return snapshot | {"_type": kind_of(client)}
+
+
+def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
+    if snapshot["_type"] == "Client":
+        return Client._from_json_snapshot(snapshot)
+    from ax.service.ax_client import AxClient
+
+    return AxClient.from_json_snapshot(snapshot)
+
+
+def from_database(url: str, name: str | None) -> AnyClient:
+    """The stored experiment `name`, which may be left out if there is only one."""
+    require_extra("sql", "Loading from a database", "sqlalchemy", "tabulate")
+    from ax.storage.sqa_store import db
+    from ax.storage.sqa_store.sqa_classes import SQAExperiment
+    from ax.storage.sqa_store.structs import DBSettings
+    from sqlalchemy import create_engine, make_url, select
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        address = make_url(url)
+        if address.get_backend_name() == "sqlite" and not Path(address.database or "").is_file():
+            raise StorageError(f"There is no database at {address.database}.")
+        engine = create_engine(address)
+        with engine.connect() as connection:
+            names = list(connection.scalars(select(SQAExperiment.name)))
+        engine.dispose()
+    except (SQLAlchemyError, ImportError) as error:
+        cause = getattr(error, "orig", None) or error
+        raise StorageError(f"Cannot read experiments from the database: {cause}") from None
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names:
+        raise StorageError(f"Pass name= as one of the database's experiments: {names}.")
+    # Ax has one connection for the process, and would silently go on using an earlier one.
+    elsewhere = db.SESSION_FACTORY is not None and db.get_engine().url != address
+    db.init_engine_and_session_factory(url=url, force_init=elsewhere)
+    client = Client.load_from_database(str(name), StorageConfig(url=url))
+    run = Run.find(client._experiment)
+    if run is None or run.setup.client == "Client":
+        return client
+    from ax.service.ax_client import AxClient
+
+    service = AxClient(strategy_of(client), db_settings=DBSettings(url=url))
+    service._experiment = client._experiment
+    return service

@@ -1,0 +1,88 @@
+"""Ranking evaluated arms by their modelled scores. No LLM is needed."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ax_elicit.plugin.goal import Weights, combine
+from ax_elicit.plugin.rebuild import unit_settings
+from ax_elicit.plugin.results import Results
+from ax_elicit.plugin.run import Run
+from ax_elicit.space.selection import rbf
+from ax_elicit.space.similarity import similarity
+
+
+class Standings:
+    """The arms measured on one objective.
+
+    Attributes:
+        baseline: The status quo, or else the first seed, or else the first arm with a result.
+        table: By arm: `observed` mean, `modelled` mean, its `sd`, and the probability that the arm
+            is `feasible`. Scores are of the objective, so higher is better.
+    """
+
+    def __init__(self, results: Results, objective: Weights) -> None:
+        self._results = results
+        self._run = Run.of(results.experiment)
+        self.baseline = self._find_baseline(results.complete(list(objective)))
+        y, self.arms, self.effects = results.effects(objective, self.baseline, self._kernels)
+        scores = self.effects.scores
+        self.table = pd.DataFrame(
+            {
+                "modelled": scores.mean,
+                "sd": np.sqrt(scores.variances.mean(axis=0) + scores.means.var(axis=0)),
+            },
+            index=self.arms,
+        ).assign(observed=y.groupby("arm_name").mean(), feasible=self._feasible())
+
+    @property
+    def contenders(self) -> pd.DataFrame:
+        """The arms that probably meet the constraints, or failing that the one most likely to."""
+        feasible = self.table["feasible"]
+        return self.table[feasible >= min(0.5, feasible.max())]
+
+    @property
+    def winner(self) -> str:
+        return str(self.contenders["modelled"].round(12).idxmax())
+
+    def _find_baseline(self, arms: list[str]) -> str:
+        if self._results.status_quo in arms:
+            return str(self._results.status_quo)
+        seeds = {name: self._run.rules(name).original for name in self._run.setup.texts}
+        return max(arms, key=lambda arm: len(self._results.parameters(arm).items() & seeds.items()))
+
+    @cached_property
+    def _kernels(self) -> list[pd.DataFrame]:
+        """How alike the arms are in their features and settings, and in their wording."""
+        results, run = self._results, self._run
+        arms = results.complete([])
+        columns, wordings = [unit_settings(results, arms)], []
+        for name in run.setup.texts:
+            view = run.rules(name).view
+            views = [view(str(results.parameters(arm)[name])) for arm in arms]
+            columns.append(run.ratings.lookup(run.features(name), views))
+            wordings.append(similarity(views))
+        X = np.hstack(columns)
+        rated = np.isfinite(X).all(axis=1)
+        features = np.eye(len(arms))  # an arm with no ratings yet resembles no other
+        features[np.ix_(rated, rated)] = rbf(X[rated])
+        kernels = [np.mean(wordings, axis=0), *([features] if X.shape[1] else [])]
+        return [pd.DataFrame(K, index=arms, columns=arms) for K in kernels]
+
+    def _feasible(self) -> pd.Series:
+        """An arm has an even chance, just short, at a constraint that it was not measured on."""
+        results = self._results
+        probability = pd.Series(1.0, index=self.arms)
+        for limit in results.goal.limits:
+            met = pd.Series(dtype=float)
+            if combine(limit.weights, results.observed).notna().any():
+                _, arms, effects = results.effects(limit.weights, results.status_quo, self._kernels)
+                if not limit.constraint.relative:
+                    met = pd.Series(effects.scores.below(limit.bound(0) + 1e-12), index=arms)
+                elif results.status_quo in arms:
+                    control = effects.scores.mean[arms.index(str(results.status_quo))]
+                    margin = limit.bound(control) - control
+                    met = pd.Series(effects.lifts.below(margin + 1e-12), index=arms)
+            probability *= met.reindex(self.arms, fill_value=0.49)
+        return probability

@@ -1,0 +1,129 @@
+"""An experiment's usable results."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from ax.core.data import MAP_KEY, Data
+from ax.core.experiment import Experiment
+from ax.core.trial_status import STATUSES_EXPECTING_DATA
+from ax.core.types import TParameterization
+from numpy.typing import NDArray
+
+from ax_elicit.errors import ElicitError
+from ax_elicit.plugin.goal import Goal, Weights, combine
+from ax_elicit.plugin.periods import periods
+from ax_elicit.records import digest
+from ax_elicit.space.effects import Effects, estimate
+
+_INDEX = ["trial_index", "arm_name"]
+
+
+class Results:
+    """The latest finite value of each metric, for every arm of a trial that did not fail.
+
+    Attributes:
+        observed, sems: Metrics by `(trial_index, arm_name)`, NaN where missing.
+    """
+
+    def __init__(self, experiment: Experiment, data: Data | None = None) -> None:
+        if experiment.optimization_config is None:
+            raise ElicitError("The experiment has no objective.")
+        self.experiment = experiment
+        self.goal = Goal(experiment.optimization_config)
+        self.status_quo = experiment.status_quo.name if experiment.status_quo else None
+        rows = _usable(experiment, (experiment.lookup_data() if data is None else data).df)
+        table = rows.pivot(index=_INDEX, columns="metric_signature")
+        self.observed, self.sems = (
+            table[part].sort_index().sort_index(axis=1) if len(rows) else table
+            for part in ("mean", "sem")
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with the results. Ax stores data as `to_json` does, so a load keeps it."""
+        return digest(self.observed.to_json(), self.sems.to_json(), str(self.goal), self.status_quo)
+
+    def parameters(self, arm: str) -> TParameterization:
+        return self.experiment.arms_by_name[arm].parameters
+
+    def complete(self, metrics: Sequence[str]) -> list[str]:
+        """The arms that have all of `metrics`."""
+        means = self.observed.groupby("arm_name", sort=False).mean()
+        return list(means.reindex(columns=metrics).dropna().index)
+
+    @cached_property
+    def can_model(self) -> bool:
+        return len(self.observed) >= 2 and len(self.complete(self.goal.metrics)) >= 2
+
+    @cached_property
+    def periods(self) -> dict[int, int]:
+        """See `periods`."""
+        if self.status_quo is None or self.observed.empty:
+            return {}
+        return periods(self.experiment, combine(self.goal.objectives[0], self.observed).dropna())
+
+    def effects(
+        self, weights: Weights, control: str | None, kernels: Sequence[pd.DataFrame] = ()
+    ) -> tuple[pd.Series, list[str], Effects]:
+        """The measurements of a sum of metrics, the arms measured, and their fitted effects.
+
+        Args:
+            kernels: Correlations between arms, by name.
+        """
+        y = combine(weights, self.observed).dropna()
+        squares = {metric: weight**2 for metric, weight in weights.items()}
+        sem = combine(squares, self.sems**2)[y.index] ** 0.5
+        arm, arms = pd.factorize(y.index.get_level_values("arm_name"))
+        period = np.array([self.periods.get(i, 0) for i in y.index.get_level_values(0)])
+        priors: list[NDArray[np.float64]] = [K.loc[arms, arms].to_numpy() for K in kernels]
+        if self.periods:  # arms proposed together may be better together, unlike the control
+            first = period[np.unique(arm, return_index=True)[1]]
+            treated = np.asarray(arms != control)
+            priors.append((first[:, None] == first) * np.outer(treated, treated) * 1.0)
+        index = arms.get_loc(control) if control in arms else 0
+        return y, list(arms), estimate(y.to_numpy(), sem.to_numpy(), arm, period, priors, index)
+
+    @cached_property
+    def adjusted(self) -> pd.DataFrame:
+        """`observed`, less what each period added."""
+        adjusted = self.observed.copy()
+        for metric in adjusted if self.periods else ():
+            y, _, effects = self.effects({metric: 1.0}, self.status_quo)
+            adjusted[metric] = y - effects.drift
+        return adjusted
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """The adjusted metrics by arm, averaged over repeats."""
+        return self.adjusted.groupby("arm_name", sort=False).mean()
+
+    @cached_property
+    def ranked(self) -> list[str]:
+        """Arms from worst to best."""
+        return self.goal.ranked(self.means, self.status_quo) if len(self.observed) else []
+
+    def data(self) -> Data:
+        """The adjusted results for a model, which needs a metric's noise known or unknown."""
+        typical = (self.sems**2).mean() ** 0.5
+        parts = {"mean": self.adjusted.stack(), "sem": self.sems.fillna(typical).stack()}
+        rows = pd.DataFrame(parts).dropna(subset="mean").reset_index()
+        names = {metric.signature: name for name, metric in self.experiment.metrics.items()}
+        return Data(df=rows.assign(metric_name=rows["metric_signature"].map(names)))
+
+
+def _usable(experiment: Experiment, df: pd.DataFrame) -> pd.DataFrame:
+    rows = df[[*_INDEX, "metric_signature", "mean", "sem"]].astype({"mean": float, "sem": float})
+    counted, finished = set(), set()
+    for index, trial in experiment.trials.items():
+        if trial.status in STATUSES_EXPECTING_DATA:
+            abandoned = {arm.name for arm in trial.abandoned_arms}
+            counted |= {(index, arm.name) for arm in trial.arms if arm.name not in abandoned}
+        if trial.status.is_terminal:
+            finished.add(index)
+    keep = np.isfinite(rows["mean"]) & pd.MultiIndex.from_frame(rows[_INDEX]).isin(counted)
+    keep &= rows["metric_signature"].isin([m.signature for m in experiment.metrics.values()])
+    if MAP_KEY in df:  # a point on a running trial's curve is not its result
+        keep &= df[MAP_KEY].isna() | rows["trial_index"].isin(finished)
+    return rows[keep].assign(sem=lambda kept: kept["sem"].abs().replace(np.inf, np.nan))

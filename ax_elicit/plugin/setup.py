@@ -1,0 +1,138 @@
+"""What the user configured, and the part of it that is stored."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any, Literal
+
+from ax_elicit.llm import LLM
+from ax_elicit.methods import METHODS, Method
+from ax_elicit.records import Record, digest
+from ax_elicit.writing.text import Text
+
+#: The settings of an `LLM` that say nothing about where a key or a text goes.
+STORED_LLM_SETTINGS = (
+    "max_cost",
+    "max_requests",
+    "price",
+    "temperature",
+    "max_tokens",
+    "max_prompt_chars",
+    "timeout",
+    "concurrency",
+)
+
+
+class StoredText(Record):
+    name: str
+    description: str | None
+    seeds: list[str]
+    keep: list[str]
+    rules: list[str]
+    max_chars: int | None
+    has_check: bool
+    inherited: list[str]
+
+
+class StoredSetup(Record):
+    """`model` is `None` if the name alone does not say how to reach it."""
+
+    task: str
+    texts: list[StoredText]
+    method: str
+    method_settings: dict[str, Any]
+    batch_size: int
+    random_seed: int
+    client: Literal["Client", "AxClient"]
+    model: str | None
+    llm_settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A run's configuration.
+
+    Args:
+        inherited: By text, the values of the parameter that it took over, or its earlier seeds.
+            They stand in for the seeds of a `Text` that has none.
+        llm: `None` after loading a run that used an endpoint or a provider object of its own.
+        llm_settings: The stored settings of the LLM, which outlive it.
+        lost_checks: The texts whose `check` has to be passed again after loading.
+    """
+
+    task: str
+    texts: Mapping[str, Text]
+    inherited: Mapping[str, tuple[str, ...]]
+    method: Method
+    batch_size: int
+    random_seed: int
+    client: Literal["Client", "AxClient"]
+    llm: LLM | None
+    llm_settings: Mapping[str, Any]
+    lost_checks: frozenset[str] = frozenset()
+
+    @cached_property
+    def stored(self) -> StoredSetup:
+        llm = self.llm
+        plain = llm and not (llm.api_base or llm.options) and _is_plain(llm.model)
+        return StoredSetup(
+            task=self.task,
+            texts=[
+                StoredText(
+                    **{f.name: getattr(text, f.name) for f in fields(text) if f.name != "check"},
+                    has_check=text.check is not None or name in self.lost_checks,
+                    inherited=list(self.inherited[name]),
+                )
+                for name, text in self.texts.items()
+            ],
+            method=self.method.name,
+            method_settings=asdict(self.method),
+            batch_size=self.batch_size,
+            random_seed=self.random_seed,
+            client=self.client,
+            model=llm.name if llm and plain else None,
+            llm_settings=dict(self.llm_settings),
+        )
+
+    @classmethod
+    def restore(cls, stored: StoredSetup) -> "Setup":
+        settings = {k: v for k, v in stored.llm_settings.items() if k in STORED_LLM_SETTINGS}
+        return cls(
+            task=stored.task,
+            texts={
+                text.name: Text(**text.model_dump(exclude={"has_check", "inherited"}))
+                for text in stored.texts
+            },
+            inherited={text.name: tuple(text.inherited) for text in stored.texts},
+            method=METHODS[stored.method](**stored.method_settings),
+            batch_size=stored.batch_size,
+            random_seed=stored.random_seed,
+            client=stored.client,
+            llm=LLM(stored.model, **settings) if stored.model and _is_plain(stored.model) else None,
+            llm_settings=settings,
+            lost_checks=frozenset(text.name for text in stored.texts if text.has_check),
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """Changes when drafts written before would no longer do."""
+        texts = [
+            text.model_dump(exclude={"inherited"}) | {"seeds": text.seeds or text.inherited}
+            for text in self.stored.texts
+        ]
+        return digest(self.task, texts, self.method.name, asdict(self.method))
+
+
+def settings_of(llm: LLM) -> dict[str, Any]:
+    """The settings of `llm` that may be stored."""
+    return {name: getattr(llm, name) for name in STORED_LLM_SETTINGS}
+
+
+def _is_plain(model: object) -> bool:
+    """Whether this is a name with no address in it: no URL, and no folder or hub model to run."""
+    return (
+        isinstance(model, str)
+        and re.fullmatch(r"[\w.:@+-]+(/[\w:@+-][\w.:@+-]*)*", model) is not None
+        and not model.startswith("local:")
+    )

@@ -1,0 +1,1 @@
+"""Free texts, the rules they obey, and having the LLM write new ones."""

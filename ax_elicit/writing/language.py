@@ -1,0 +1,58 @@
+"""Noticing that a draft has left the language of its seeds."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from ax_elicit.writing.placeholders import without_placeholders
+
+#: Rare neighbours of these (Occitan, Scots, Wu) would win on short texts and cause false alarms.
+_COMMON = (
+    "ar bg bn ca cs da de el en es fa fi fr he hi hr hu id it ja ko nl no pl pt ro ru sk sv sw ta "
+    "te th tl tr uk ur vi zh"
+)
+#: A language stays plausible while its log-likelihood is within this of the best.
+MARGIN = 6.0
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid import langid
+
+    identifier = langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE)
+    identifier.set_languages(_COMMON.split())
+    return identifier
+
+
+def _plausible(text: str) -> list[str]:
+    ranked = _identifier().rank(without_placeholders(text[:4000]))
+    return [code for code, score in ranked if score >= ranked[0][1] - MARGIN]
+
+
+class Language:
+    """The language of the reference texts. Only clear departures count."""
+
+    def __init__(self, references: Sequence[str], task: str) -> None:
+        self._references = references
+        self._task = task
+
+    @cached_property
+    def _codes(self) -> list[str]:
+        return list(dict.fromkeys(code for text in self._references for code in _plausible(text)))
+
+    @property
+    def foreign(self) -> str:
+        """Its likeliest ISO 639-1 codes, or nothing if it and the task are in English."""
+        english = "en" in self._codes and "en" in _plausible(self._task)
+        return "" if english else "en" if "en" in self._codes else " or ".join(self._codes[:3])
+
+    def departs(self, text: str) -> bool:
+        """Whether `text` is clearly in another language."""
+        if not self._references or set(codes := _plausible(text)) & set(self._codes):
+            return False
+        if "en" not in self._codes:
+            return True
+        # Jargon and code make English look like many other languages, so ask for a likely cause.
+        letters = [ord(c) for c in text if c.isalpha()]
+        other_script = 2 * sum(letter > 0x24F for letter in letters) > len(letters)
+        return other_script or not text.isascii() or codes[0] == _plausible(self._task)[0]

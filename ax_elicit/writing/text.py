@@ -1,0 +1,72 @@
+"""The user's description of a free-text parameter."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from ax_elicit.errors import ElicitError, require_count
+
+#: The most characters in a text or a task description.
+MAX_CHARS = 100_000
+
+
+@dataclass(frozen=True)
+class Text:
+    """A free-text parameter.
+
+    Args:
+        name: The parameter's name in Ax.
+        description: What kind of text this is, such as "an email subject line".
+        seeds: Texts to evaluate first, unchanged. New texts keep their placeholders and language.
+        keep: Passages that every text contains word for word.
+        rules: Policies in words, such as "Never promise a refund". The LLM judges its drafts
+            against them.
+        check: Returns a reason to reject a text, or `None`.
+        max_chars: The longest text allowed. By default, 1.5 times the longest seed and at least
+            1,000 characters.
+    """
+
+    name: str
+    _: KW_ONLY
+    description: str | None = None
+    seeds: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    rules: Sequence[str] = ()
+    check: Callable[[str], str | None] | None = None
+    max_chars: int | None = None
+
+    def __post_init__(self) -> None:
+        require_text("A Text's name", self.name)
+        if self.description is not None:
+            require_text(f"The description of {self.name!r}", self.description)
+        for name in ("seeds", "keep", "rules"):
+            values = getattr(self, name)
+            if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+                raise ElicitError(
+                    f"{name} of {self.name!r} must be a list of strings, as in {name}=['...']."
+                )
+            values = tuple(values)
+            for value in values:
+                require_text(f"Each entry in {name} of {self.name!r}", value)
+            object.__setattr__(self, name, tuple(dict.fromkeys(map(str, values))))
+        if self.check is not None and not callable(self.check):
+            raise ElicitError(f"check of {self.name!r} must be a function, not {self.check!r}.")
+        if self.max_chars is not None:
+            require_count("max_chars", self.max_chars)
+            if self.max_chars > MAX_CHARS:
+                raise ElicitError(f"max_chars can be at most {MAX_CHARS:,}.")
+
+
+def require_text(what: str, value: object) -> None:
+    """Raise unless `value` is a string with content, within the size limit."""
+    if not isinstance(value, str) or not value.strip():
+        raise ElicitError(f"{what} must be a string that is not empty, not {value!r:.80}.")
+    if len(value) > MAX_CHARS:
+        raise ElicitError(f"{what} can have at most {MAX_CHARS:,} characters, not {len(value):,}.")
+    if value != value.encode(errors="replace").decode():
+        raise ElicitError(f"{what} must be valid Unicode. Was it read with the wrong encoding?")
+
+
+def canonical(text: str) -> str:
+    """The form in which texts that differ only in case and spacing are equal."""
+    return "".join(unicodedata.normalize("NFC", text).casefold().split())

@@ -1,0 +1,327 @@
+"""Having the LLM write texts that are new and within the rules."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from pydantic import Field, create_model
+
+from ax_elicit.errors import NoValidTextError
+from ax_elicit.history import BRIEF, RESULTS, Brief, Example
+from ax_elicit.llm import BadReply, Caller, Reply, Request, TooLong, template
+from ax_elicit.records import Record
+from ax_elicit.writing import sections
+from ax_elicit.writing.cleaning import clean, is_no_text
+from ax_elicit.writing.rules import Rules
+from ax_elicit.writing.text import canonical
+
+TRIES = 5
+#: The most rejections that a request lists, from the user and from the rules each.
+REJECTIONS_SHOWN = 4
+
+
+class Draft(Record):
+    """A valid new text, the text it was made from, and why it was written."""
+
+    text: str
+    parent: str | None = None
+    reason: str
+
+
+@dataclass(frozen=True)
+class Order:
+    """What one request is to write.
+
+    Args:
+        wish: The part of the instruction that says what kind of texts to write.
+        reason: The same in a few words, for people.
+        count: How many texts to ask for.
+        enough: How many will do, if some are rejected.
+        parent: The text to start from.
+        context: Further instruction that orders have in common.
+        cues: The wish in a sentence or two, for the local writer. Drafts take turns with them.
+        notes: Names of things to write down before the texts, such as a critique.
+    """
+
+    wish: str
+    reason: str
+    count: int = 1
+    enough: int = 1
+    parent: str | None = None
+    examples: Sequence[Example] = ()
+    context: str = ""
+    cues: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A text as the LLM reads it, and why it was turned down."""
+
+    view: str
+    reason: str
+
+
+# What orders share comes first: providers and the local writer reuse a common prefix.
+WRITE = template(
+    BRIEF
+    + RESULTS
+    + """
+{% if order.context %}
+
+{{ order.context }}
+{% endif %}
+{% if vetoed %}
+
+The owner read these texts and refused to test them. Write nothing like them:
+{% for rejection in vetoed %}
+{{ {"text": rejection.view, "reason": rejection.reason} | quote }}
+{% endfor %}
+{% endif %}
+
+A new text is used exactly as you write it, so it is complete, with no title or comment around it.
+{% for requirement in requirements %}
+- {{ requirement }}
+{% endfor %}
+- Add no placeholders or blanks of your own.
+- Stay within {{ max_chars }} characters.
+
+{% if sections %}
+The text to start from, in numbered sections:
+{% for section in sections %}
+{{ loop.index }}: {{ section.strip() | quote }}
+{% endfor %}
+
+{% elif order.parent %}
+The text to start from: {{ order.parent | quote }}
+{% endif %}
+{{ order.wish }}
+{% if rejected %}
+
+These attempts were rejected, so avoid their faults:
+{% for rejection in rejected %}
+{{ {"text": rejection.view, "fault": rejection.reason} | quote }}
+{% endfor %}
+{% endif %}
+
+{% set notes %}{% for note in order.notes %}"{{ note }}": "...", {% endfor %}{% endset %}
+{% set number = "1 new text" if count == 1 else count ~ " new texts that differ from each other" %}
+{% if sections %}
+Make {{ number }}, by editing a few sections. An edit replaces a whole section: repeat what should \
+stay of it, add to it, or leave it empty to delete it. All other sections stay as they are.
+Reply with JSON only: {{ "{" ~ notes }}"texts": [{"edits": [{"section": <number>, "text": "..."}]}]}
+{% else %}
+Write {{ number }}. Reply with JSON only: \
+{{ "{" ~ notes }}"texts": [{{ (['"..."'] * count) | join(", ") }}]}
+{% endif %}
+{% if variation %}
+(Independent attempt {{ variation }}.)
+{% endif %}
+"""
+)
+
+# A small model follows worked examples, not explanations, and copies whatever texts it is shown.
+WRITE_LOCALLY = template("""
+{% set field = " {story}" if placeholders else "" %}
+Text: "Sort this story.{{ field }}"
+This is "the prompt for the model", for the task "A model reads a news story and must answer with \
+its section: sport, business or science."
+{% if field %}
+Include these placeholders, spelled exactly so: ["{story}"]
+{% endif %}
+Write a better version. "The text gives concrete details."
+---
+{"texts": ["Name the section for this story. Sport covers matches and athletes, business covers \
+companies and markets, and science covers research.{{ field }}"]}
+---
+Text: "Our May newsletter"
+This is "the subject line", for the task "Get readers to open our gardening newsletter."
+Write a better version. "The text is playful."
+---
+{"texts": ["Muddy boots and happy roots: your May garden"]}
+---
+{% if examples and (order.notes or not order.parent) %}
+Texts so far, from worst to best:
+{% for example in examples %}
+{{ example.view | quote }} scored {{ example.shown().results.values() | join(", ") }}
+{% endfor %}
+{% endif %}
+{% if order.parent or (original and not examples) %}
+Text: {{ (order.parent or original) | quote }}
+{% endif %}
+This is {{ brief.role | quote }}, for the task {{ brief.task | quote }}
+{% for requirement in requirements %}
+{{ requirement }}
+{% endfor %}
+{% for rejection in vetoed + rejected[-1:] %}
+Avoid this fault: {{ rejection.reason | quote }}
+{% endfor %}
+Write a better version. {{ order.cues[turn % order.cues | length] if order.cues else order.wish }}
+""")
+
+
+@dataclass
+class _Progress:
+    order: Order
+    drafts: list[Draft] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+
+
+class Writer:
+    """Writes for one text parameter.
+
+    Args:
+        taken: Texts that must not be written again.
+        vetoed: Proposals that the user abandoned.
+        leader: The text to edit when texts are long and an order names no parent.
+    """
+
+    def __init__(
+        self,
+        caller: Caller,
+        rules: Rules,
+        brief: Brief,
+        taken: Iterable[str],
+        vetoed: Sequence[Rejection],
+        leader: str | None,
+    ) -> None:
+        self.rules = rules
+        self._caller = caller
+        self._brief = brief
+        self._taken = set(map(canonical, taken))
+        self._vetoed = list(vetoed[-REJECTIONS_SHOWN:])
+        self._leader = leader
+        self._faults: Counter[str] = Counter()
+
+    def write(
+        self, step: str, orders: Sequence[Order], optional: bool = False
+    ) -> list[list[Draft]]:
+        """The valid drafts of each order. Some orders may end up with too few, or none.
+
+        Args:
+            optional: Try once, and accept that nothing may come of it. Otherwise that is an error.
+        """
+        work = [_Progress(order) for order in orders]
+        for attempt in range(1 if optional else TRIES):
+            asked = [
+                (progress, request)
+                for i, progress in enumerate(work)
+                if len(progress.drafts) < progress.order.enough
+                for request in self._requests(step, progress, attempt * len(work) + i)
+            ]
+            replies = self._caller.ask([request for _, request in asked])
+            passed: list[tuple[_Progress, str]] = []
+            for (progress, _), reply in zip(asked, replies, strict=True):
+                if isinstance(reply, TooLong):
+                    raise reply.about(f"The text {self.rules.text.name!r} with its task")
+                if isinstance(reply, BadReply):
+                    self._faults[str(reply)] += 1
+                    continue
+                for text in self._texts(progress.order, reply):
+                    repeated = canonical(text) in self._taken
+                    if fault := "it is not new" if repeated else self.rules.fault(text):
+                        self._reject(step, progress, text, fault)
+                    else:
+                        self._taken.add(canonical(text))
+                        passed.append((progress, text))
+            verdicts = self.rules.judge(self._caller, [text for _, text in passed])
+            for (progress, text), fault in zip(passed, verdicts, strict=True):
+                order = progress.order
+                if fault:
+                    self._taken.remove(canonical(text))
+                    self._reject(step, progress, text, fault)
+                elif len(progress.drafts) < order.count:
+                    parent = self._edited(order) or order.parent
+                    progress.drafts.append(Draft(text=text, parent=parent, reason=order.reason))
+        if not optional and not any(progress.drafts for progress in work):
+            raise self._failure()
+        return [progress.drafts for progress in work]
+
+    def _failure(self) -> NoValidTextError:
+        faults = "; ".join(f"{fault} ({n}×)" for fault, n in self._faults.most_common(3))
+        return NoValidTextError(
+            f"The LLM wrote no valid new text for {self.rules.text.name!r}. Drafts were rejected "
+            f"because: {faults}. Ask again, loosen the rule, or use a stronger model."
+        )
+
+    def _reject(self, step: str, progress: _Progress, text: str, fault: str) -> None:
+        self._caller.ledger.add(step, rejected_drafts=1)
+        self._faults[fault] += 1
+        view = self.rules.view(text)
+        progress.rejected.append(Rejection(view if len(view) <= 600 else f"{view[:600]}…", fault))
+
+    def _edited(self, order: Order) -> str | None:
+        """The long text that this order edits, if it does not write from scratch."""
+        parent = order.parent or self._leader
+        return parent if parent and len(parent) > sections.LONG else None
+
+    def _requests(self, step: str, progress: _Progress, variation: int) -> list[Request[Reply]]:
+        """One request for all the drafts that an order lacks; for the local writer, one each."""
+        lacking = progress.order.count - len(progress.drafts)
+        if not self._caller.local or self._edited(progress.order):
+            return [self._request(step, progress, lacking, variation)]
+        request = self._request(step, progress, 1, variation)
+        first = variation * progress.order.count
+        return [
+            replace(
+                request,
+                instruction=WRITE_LOCALLY,
+                fields={**request.fields, "turn": turn},
+                sample=turn,
+                tries=1,
+            )
+            for turn in range(first, first + lacking)
+        ]
+
+    def _request(
+        self, step: str, progress: _Progress, count: int, variation: int
+    ) -> Request[Reply]:
+        order = progress.order
+        edited = self._edited(order)
+        parts = sections.split(edited) if edited else []
+        item: Any = Annotated[str, Field(json_schema_extra={"minLength": 1})]
+        if parts:
+            number = Annotated[int, Field(ge=1, le=len(parts))]
+            change: Any = create_model("Edit", section=(number, ...), text=(str, ...))
+            item = create_model("Edits", edits=(list[change], Field(min_length=1)))
+        counts = Field(min_length=1, json_schema_extra={"minItems": count, "maxItems": count})
+        notes: dict[str, Any] = dict.fromkeys(order.notes, (str, ""))
+        length = 4 * sections.SECTION_CHARS if parts else min(self.rules.max_chars, sections.LONG)
+        return Request(
+            step,
+            WRITE,
+            create_model("Texts", __base__=Reply, **notes, texts=(list[item], counts)),
+            fields={
+                "brief": self._brief,
+                "order": order,
+                "count": count,
+                "sections": parts,
+                "requirements": self.rules.requirements(),
+                "placeholders": self.rules.placeholders.required,
+                "max_chars": self.rules.max_chars,
+                "original": self.rules.original,
+                "vetoed": self._vetoed,
+                "rejected": progress.rejected[-REJECTIONS_SHOWN:],
+                "variation": variation,
+            },
+            examples=order.examples,
+            reply_tokens=200 * len(notes) + count * (16 + length // 3),
+            tries=2,
+        )
+
+    def _texts(self, order: Order, reply: Reply) -> list[str]:
+        written = reply.model_dump()["texts"]
+        references = self.rules.references
+        edited = self._edited(order)
+        if edited is None:
+            model = order.parent or self.rules.original or ""
+            return [sections.spaced_like(model, clean(text, references)) for text in written]
+        parts = sections.split(edited)
+        texts = []
+        for draft in written:
+            changes = {e["section"]: clean(e["text"], parts) for e in draft["edits"]}
+            # A refusal in place of a section would vanish inside the whole text.
+            broken = [new for new in changes.values() if new and is_no_text(new, parts)]
+            texts.append(broken[0] if broken else sections.edit(parts, changes))
+        return texts

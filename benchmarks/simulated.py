@@ -1,0 +1,112 @@
+"""A simulated world: texts with hidden traits, and an imperfect LLM that works on them.
+
+A text's trait is how often it has the trait's word, over `LEVELS`. The LLM reads the package's real
+instructions. It names traits at random, rates and writes with noise, and does not reason about
+scores, so this world supports no claim against methods that rely on an LLM's reasoning.
+"""
+
+import json
+import random
+import re
+from collections.abc import Mapping, Sequence
+
+from ax.core.llm_provider import LLMMessage
+
+from ax_elicit.records import digest
+
+TRAITS = ("politely", "briefly", "stepwise", "formally", "warmly", "boldly")
+LEVELS = 8
+IDEAL = {"politely": 0.875, "briefly": 0.125, "stepwise": 0.75}
+FILLER = ["read", "the", "request", "and", "then", "answer", "with", "care", "for", "customer"]
+STRING = r'"(?:[^"\\]|\\.)*"'
+
+
+def traits(text: str) -> dict[str, float]:
+    return {trait: min(text.count(trait), LEVELS) / LEVELS for trait in TRAITS}
+
+
+def score(text: str, ideal: Mapping[str, float] = IDEAL) -> float:
+    """1 at the ideal, falling with the squared distance from it."""
+    return 1 - sum((traits(text)[trait] - value) ** 2 for trait, value in ideal.items())
+
+
+def strings(pattern: str, text: str) -> list[str]:
+    """The JSON values that follow `pattern` at the start of a line."""
+    return [json.loads(found) for found in re.findall(rf"^{pattern}({STRING}|\[.*\])", text, re.M)]
+
+
+class SimulatedLLM:
+    """An Ax `LLMProvider`. The same request always gets the same reply."""
+
+    def __init__(self, seed: int = 0, write_noise: float = 0.12, rate_noise: float = 0.03) -> None:
+        self.seed, self.write_noise, self.rate_noise = seed, write_noise, rate_noise
+        self.requests: list[tuple[str, str]] = []
+
+    def generate(self, messages: Sequence[LLMMessage], **arguments) -> LLMMessage:
+        schema = arguments["response_format"]["json_schema"]["schema"]
+        reply = self.answer(messages[-1].content, schema)
+        return LLMMessage("assistant", json.dumps(reply))
+
+    def asked(self, kind: str) -> list[str]:
+        """The requests of one kind: define, rate, judge or write."""
+        return [text for asked, text in self.requests if asked == kind]
+
+    def answer(self, text: str, schema: dict) -> dict:
+        properties = schema["properties"]
+        if "text_1" in properties:
+            kind = "rate" if properties["text_1"]["type"] == "array" else "judge"
+        else:
+            kind = "define" if "features" in properties else "write"
+        self.requests.append((kind, text))
+        return getattr(self, kind)(text, properties, random.Random(digest(self.seed, text)))
+
+    def define(self, text: str, properties: dict, rng: random.Random) -> dict:
+        used = strings(r'\{"name": ', text)
+        count = rng.randint(properties["features"]["minItems"], properties["features"]["maxItems"])
+        unused = [trait for trait in TRAITS if trait not in used]
+        return {
+            "features": [
+                {"name": t, "high": f"The text says {t}.", "low": "The text is plain.", "why": "?"}
+                for t in rng.sample(unused, min(count, len(unused)))
+            ]
+        }
+
+    def rate(self, text: str, properties: dict, rng: random.Random) -> dict:
+        names = strings(r"\d+\. ", text)
+
+        def row(rated: str) -> list[float]:
+            values = traits(re.sub(r"^(Replaced|Removed): .*$", "", rated, flags=re.M))
+            noisy = (values.get(name, 0.5) + rng.gauss(0, self.rate_noise) for name in names)
+            return [round(min(max(value, 0), 1), 2) for value in noisy]
+
+        return dict(zip(properties, map(row, strings(r"text_\d+: ", text)), strict=True))
+
+    def judge(self, text: str, properties: dict, rng: random.Random) -> dict:
+        """A rule is broken by a text that has the rule's last word."""
+        banned = [rule.rstrip(".").split()[-1] for rule in strings(r"\d+\. ", text)]
+        verdicts = [
+            next((i for i, word in enumerate(banned, 1) if word in judged), 0)
+            for judged in strings(r"text_\d+: ", text)
+        ]
+        return dict(zip(properties, verdicts, strict=True))
+
+    def write(self, text: str, properties: dict, rng: random.Random) -> dict:
+        texts = [self.draft(text, rng) for _ in range(properties["texts"]["minItems"])]
+        return dict.fromkeys(properties, "A note.") | {"texts": texts}
+
+    def draft(self, text: str, rng: random.Random) -> str | dict:
+        sections = strings(r"\d+: ", text)
+        parent = "".join(sections or strings("The text to start from: ", text))
+        wanted = traits(parent) if parent else {t: rng.betavariate(2, 3) for t in TRAITS}
+        aims = re.findall(rf"^- ({STRING}) (?:is \S+ and should be )?(\d\.\d\d)", text, re.M)
+        wanted |= {json.loads(name): float(value) for name, value in aims}
+        words = rng.choices(FILLER, k=6)
+        for trait in TRAITS:
+            level = round(LEVELS * (wanted[trait] + rng.gauss(0, self.write_noise)))
+            words += [trait] * min(max(level, 0), LEVELS)
+        if sections:  # all traits live in one section
+            style = next((i for i, s in enumerate(sections, 1) if s.startswith("Style:")), 1)
+            return {"edits": [{"section": style, "text": f"Style: {' '.join(words)}."}]}
+        for placeholders in strings("- Include these placeholders, spelled exactly so: ", text):
+            words += placeholders
+        return " ".join([*words, *strings("- Include this passage word for word: ", text)])

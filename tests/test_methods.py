@@ -1,0 +1,176 @@
+"""The published algorithm, its ablations, the default and the baselines."""
+
+import random
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import ax_elicit
+from ax_elicit.history import sample_history
+from ax_elicit.methods import Elicit, Paper
+from ax_elicit.space import gp, selection
+from benchmarks.simulated import SimulatedLLM, score, strings
+from tests.helpers import ask, distinct, new_client, play, prompt, tell, texts_of
+
+#: The paper's requests, without the minutes that its fits take over a test suite.
+QUICK = {"exact_fits": False}
+
+
+def steps(client, round):
+    usage = ax_elicit.usage(client).query("round == @round")
+    return dict(zip(usage["step"], usage["requests"], strict=True))
+
+
+def with_history(llm, count, **settings):
+    client = new_client(llm, [prompt([])], **settings)
+    for i in range(count):
+        text = f"Answer case {i} " + "politely " * (i % 8) + "briefly " * (i * 3 % 7)
+        tell(client, {"prompt": text}, {"score": score(text)})
+    return client
+
+
+def test_a_round_of_the_paper_makes_the_published_requests(llm):
+    client = with_history(llm, 20, method="paper")
+    play(client, 1)
+    llm.requests.clear()
+    ask(client)
+    counts = steps(client, 2)
+    assert counts["define"] == 5
+    assert counts["draft"] == 25
+    assert counts.get("refine", 0) <= 25
+    batches = Counter(len(strings(r"text_\d+: ", text)) for text in llm.asked("rate"))
+    assert batches == {10: 12, 5: 6, 1: 25 + counts.get("refine", 0)}  # 6 sets x 25 texts
+    for text in llm.asked("define"):
+        assert text.count('"rank": ') == 12
+        assert "Features in use" in text
+        assert "Name 2 to 3 features" in text
+
+
+def test_refinement_names_the_largest_gap_first_and_stops_at_the_tolerance():
+    llm = SimulatedLLM(write_noise=0.6)
+    ask(with_history(llm, 12, method=Paper(**QUICK)))
+    gaps = [re.findall(r"is (\S+) and should be (\d\.\d\d)", text) for text in llm.asked("write")]
+    gaps = [[abs(float(now) - float(wanted)) for now, wanted in one] for one in gaps if one]
+    assert gaps
+    for one in gaps:
+        assert np.diff(one).max(initial=0) <= 0.02
+        assert np.linalg.norm(one) > 0.09
+
+
+def test_the_ablations_are_settings():
+    def run(**ablation):
+        llm = SimulatedLLM(write_noise=0.6)
+        client = new_client(llm, method=Paper(**QUICK, **ablation))
+        play(client, 3)
+        return llm, steps(client, 2)
+
+    assert {"define", "refine"} <= run()[1].keys()
+    assert "refine" not in run(refinements=0)[1]
+    assert "define" not in run(static_features=True)[1]
+    assert not any("text_2" in text for text in run(rating_batch=1)[0].asked("rate"))
+
+
+@pytest.mark.parametrize("method", [Elicit, lambda **s: Paper(**QUICK, refinements=1, **s)])
+def test_the_loop_beats_the_no_bo_ablation(method):
+    def mean_score(bo, seed):
+        client = new_client(SimulatedLLM(seed), method=method(bo=bo), random_seed=seed)
+        return np.mean([score(text) for text in texts_of(play(client, 4))[5:]])
+
+    gains = [mean_score(True, seed) - mean_score(False, seed) for seed in range(4)]
+    assert np.mean(gains) > 0.1
+    assert min(gains) > 0
+
+
+@pytest.mark.parametrize("method", ["elicit", Paper(**QUICK)])
+def test_no_rating_request_holds_a_score(method):
+    def first_ratings(scores):
+        llm = SimulatedLLM()
+        llm.define = lambda *_: {"features": [{"name": "a", "high": "Hi.", "low": "Lo.", "why": "0.7317"}]}
+        client = new_client(llm, [prompt([])], method=method)
+        for i, value in enumerate(scores):
+            tell(client, {"prompt": f"Answer case {'abcdef'[i]}."}, {"score": value})
+        ask(client)
+        assert any("0.7317" in text for text in llm.asked("define"))
+        for text in llm.asked("rate"):
+            assert not any(str(value) in text for value in scores)
+            assert not re.search('"(score|results|rank)"', text)
+        return sorted(text for text in llm.asked("rate") if "Answer case a." in text)
+
+    scores = [0.7317, 0.1243, 0.5591, 0.9127, 0.3389, 0.2861]
+    assert first_ratings(scores) == first_ratings(scores[::-1])  # not even in the order
+
+
+def test_the_default_never_rates_a_text_twice_on_a_feature(llm):
+    play(new_client(llm), 5)
+    pairs = Counter(
+        (feature, rated)
+        for text in llm.asked("rate")
+        for feature in strings(r"\d+\. ", text)
+        for rated in strings(r"text_\d+: ", text)
+    )
+    assert set(pairs.values()) == {1}
+
+
+@pytest.mark.parametrize("method", ["elicit", "paper"])
+@pytest.mark.parametrize("case", ["constant scores", "constant ratings", "two points"])
+def test_degenerate_data_still_yields_new_texts(llm, method, case):
+    if case == "constant ratings":
+        llm.rate = lambda _, entries, rng: {k: [0.5] * v["minItems"] for k, v in entries.items()}
+    n = 2 if case == "two points" else 3
+    client = new_client(llm, method=method, batch_size=n)
+    result = (lambda p: 1.0) if case == "constant scores" else (lambda p: score(p["prompt"]))
+    texts = texts_of(play(client, 2, n, lambda p: {"score": result(p)}))
+    assert len(texts) == 2 * n
+    assert distinct(texts)
+    assert llm.asked("define")
+
+
+def test_the_history_sample_is_stratified():
+    samples = [sample_history(range(40), 12, random.Random(seed)) for seed in range(2)]
+    for sample in samples:
+        assert sample == sorted(set(sample))
+        assert (len(sample), sample[:3], sample[-3:]) == (12, [0, 1, 2], [37, 38, 39])
+    assert samples[0] != samples[1]
+    assert sample_history(range(40), 1, random.Random(0)) == [39]
+
+
+def test_closed_form_leave_one_out_equals_leaving_one_out():
+    rng = np.random.default_rng(0)
+    X, y = rng.random((9, 2)), rng.normal(size=9)
+    y = (y - y.mean()) / y.std()
+    K = gp.FEATURES * selection.rbf(X) + (gp.PECULIAR + gp.NOISE) * np.eye(9) + 10
+    rests = [np.delete(np.arange(9), i) for i in range(9)]
+    ours = [K[i, r] @ np.linalg.solve(K[np.ix_(r, r)], y[r]) for i, r in enumerate(rests)]
+    expected = np.sum((y - ours) ** 2) / np.sum((y - [y[r].mean() for r in rests]) ** 2)
+    assert selection.relative_error(X, y[:, None], None, refit=False) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_cross_validation_prefers_the_feature_that_matters(refit):
+    X = np.random.default_rng(0).random((12, 2))
+    telling, idle = (selection.relative_error(X[:, [i]], X[:, [0]], None, refit) for i in (0, 1))
+    assert telling < 0.3
+    assert idle > 0.8
+
+
+@pytest.mark.parametrize(
+    ("method", "requests", "sign"),
+    [
+        ("ape", 1, "clearly different approaches"),
+        ("opro", 1, "from worst to best"),
+        ("promptbreeder", 5, "Combine its strengths"),
+        ("textgrad", 1, '"critique"'),
+    ],
+)
+def test_baselines(llm, method, requests, sign):
+    client = new_client(llm, method=method)
+    texts = texts_of(play(client, 3))
+    assert distinct(texts)
+    assert texts[:5] == texts_of(ask(new_client(SimulatedLLM())))  # the same first batch
+    assert steps(client, 1) == {"draft": requests}
+    assert any(sign in text for text in llm.asked("write")[1:])
+    assert any('"results"' in text for text in llm.asked("write")) == (
+        method in ("opro", "textgrad")
+    )

@@ -1,0 +1,293 @@
+"""Nothing is lost in JSON or SQL, and nothing secret is kept there."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from ax.api.client import Client
+from ax.api.configs import ChoiceParameterConfig, StorageConfig
+from ax.service.ax_client import AxClient
+from ax.storage.json_store.load import load_experiment as load_json
+from ax.storage.json_store.save import save_experiment as save_json
+from ax.storage.sqa_store import db
+from ax.storage.sqa_store.load import load_experiment
+from ax.storage.sqa_store.structs import DBSettings
+
+import ax_elicit
+from ax_elicit import ElicitError, LLMError, StorageError, Text, TextParameter
+from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.journal import Head, pack, unpack
+from ax_elicit.plugin.run import Run
+from benchmarks.simulated import SimulatedLLM
+from tests.databases import postgres
+from tests.helpers import (
+    ROOT,
+    SEED,
+    TEMPERATURE,
+    all_texts,
+    ask,
+    bare_client,
+    configure,
+    distinct,
+    long_prompt,
+    new_client,
+    new_service,
+    play,
+    prompt,
+    texts_of,
+)
+from tests.server import KEY, MODELS, Fail
+
+EXOTIC = "🎫 مرحبا بالعالم שלום\n\n"
+LONG_TASK = EXOTIC + "Route each ticket well. " * 850
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    def connected(url):
+        db.init_engine_and_session_factory(url=url, force_init=True)
+        db.create_all_tables(db.get_engine())
+        yield url
+        db.get_engine().dispose()
+
+    if request.param == "sqlite":
+        yield from connected(f"sqlite:///{tmp_path}/ax.db")
+    else:
+        with postgres() as address:
+            yield from connected(address)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.json"
+
+
+@pytest.fixture
+def by_name(server, monkeypatch):
+    """A plain model name that reaches the server through the environment."""
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    return MODELS["openai"]
+
+
+def assert_resumes(client, reload, server, monkeypatch):
+    """Stop in the middle of a batch, and go on from what was stored."""
+    play(client, 2)
+    ask(client, 2)
+    with monkeypatch.context() as keyless:
+        keyless.delenv("OPENAI_API_KEY")
+        loaded = reload()
+        assert type(loaded) is type(client)
+        assert isinstance(experiment_of(loaded).parameters["prompt"], TextParameter)
+        assert all_texts(loaded) == all_texts(client)
+        assert ax_elicit.best(loaded).parameters == ax_elicit.best(client).parameters
+        pd.testing.assert_frame_equal(ax_elicit.usage(loaded), ax_elicit.usage(client))
+        assert Run.of(experiment_of(loaded)).setup == Run.of(experiment_of(client)).setup
+        sent = len(server.calls)
+        if isinstance(loaded, Client):
+            assert loaded.predict([{"prompt": all_texts(client)[3]}])
+        play(loaded, 1, 3)  # from the unused drafts
+    assert len(server.calls) == sent
+    play(loaded, 1)
+    assert len(all_texts(loaded)) == 20
+    assert distinct(all_texts(loaded))
+    assert ax_elicit.usage(loaded)["requests"].sum() == len(server.calls)
+    return loaded
+
+
+@pytest.mark.parametrize("make", [new_client, new_service])
+@pytest.mark.parametrize("calls", ["ours", "ax"])
+def test_json(server, by_name, monkeypatch, path, make, calls):
+    client = make(by_name, [prompt([EXOTIC + long_prompt()], rules=["Never lie"])], task=LONG_TASK)
+
+    def reload():
+        if calls == "ours":
+            ax_elicit.save(client, path)
+            type(client).load_from_json_file(str(path))
+            return ax_elicit.load(path)
+        client.save_to_json_file(str(path))
+        ax_elicit.load(path)
+        return type(client).load_from_json_file(str(path))
+
+    assert_resumes(client, reload, server, monkeypatch)
+
+
+@pytest.mark.parametrize("kind", [Client, AxClient])
+@pytest.mark.parametrize("calls", ["ours", "ax"])
+def test_sql(server, by_name, monkeypatch, url, kind, calls):
+    texts = [prompt([EXOTIC + long_prompt()], rules=["Never lie"])]
+    if kind is Client:
+        client = configure(
+            bare_client(storage=StorageConfig(url=url)), by_name, texts, task=LONG_TASK
+        )
+    else:
+        client = new_service(by_name, texts, db=DBSettings(url=url), task=LONG_TASK)
+
+    def reload():
+        if calls == "ours":
+            return ax_elicit.load(url)
+        if kind is Client:
+            return Client.load_from_database("test", StorageConfig(url=url))
+        loaded = AxClient(db_settings=DBSettings(url=url))
+        loaded.load_experiment_from_database("test")
+        return loaded
+
+    assert len(all_texts(reload())) == 0
+    loaded = assert_resumes(client, reload, server, monkeypatch)
+    assert all_texts(reload()) == all_texts(loaded)
+    reduced = load_experiment("test", reduced_state=True)
+    pd.testing.assert_frame_equal(ax_elicit.usage(reduced), ax_elicit.usage(loaded))
+    assert len(json.dumps(reduced._properties)) < 2**16  # MySQL's TEXT
+
+
+def test_sql_keeps_a_takeover_and_the_spend_of_a_failed_round(server, url):
+    old = ChoiceParameterConfig("prompt", [SEED, "File {ticket}"], "str", False)
+    client = bare_client([old, TEMPERATURE], storage=StorageConfig(url=url))
+    play(client, 1)
+    configure(client, server.llm(), [Text("prompt")])
+    server.behave = lambda call: Fail(401) if call.kind == "write" else None
+    with pytest.raises(LLMError):
+        ask(client)
+    server.behave = lambda call: None
+    loaded = ax_elicit.load(url, name="test", llm=server.llm())
+    assert ax_elicit.usage(loaded)["requests"].sum() == len(server.calls)
+    play(loaded, 1)
+    assert len(server.asked("define")) == 1
+    assert len(all_texts(ax_elicit.load(url))) == 10
+    with pytest.raises(StorageError, match=r"\['test'\]"):
+        ax_elicit.load(url, name="other")
+
+
+def test_a_bare_experiment_through_ax(llm, path):
+    client = new_client(llm)
+    play(client, 2)
+    save_json(experiment_of(client), str(path))
+    experiment = load_json(str(path))
+    strategy = ax_elicit.strategy(experiment, task="Route.", llm=llm)
+    assert strategy.gen_single_trial(experiment).arms[0].parameters["prompt"] not in all_texts(
+        client
+    )
+    assert list(ax_elicit.usage(experiment)["round"].unique()) == [0, 1, 2]
+
+
+def test_a_resumed_run_proposes_what_an_unbroken_one_does(llm, path):
+    unbroken = texts_of(play(new_client(llm), 4))
+    client = new_client(llm)
+    for _ in range(4):
+        play(client, 1)
+        ax_elicit.save(client, path)
+        client = ax_elicit.load(path, llm=llm)
+    assert all_texts(client) == unbroken
+
+
+def test_tiny_scores_keep_their_digits(llm, path):
+    client = new_client(llm)
+    play(client, 1, evaluate=lambda p: {"score": (len(p["prompt"]) * 1.2345e-13, 1e-14)})
+    ax_elicit.save(client, path)
+    observed = ax_elicit.best(ax_elicit.load(path)).observed
+    assert observed == pytest.approx(ax_elicit.best(client).observed, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("own", ["endpoint", "object", "options"])
+def test_a_loaded_file_never_decides_where_texts_go(server, by_name, path, caplog, own):
+    llm = {
+        "endpoint": server.llm(),
+        "object": SimulatedLLM(),
+        "options": ax_elicit.LLM(by_name, options={"extra_headers": {"x-token": KEY}}),
+    }[own]
+    with caplog.at_level("INFO"):
+        client = new_client(llm)
+        play(client, 2)
+        ax_elicit.save(client, path)
+    stored = (
+        path.read_text()
+        + unpack(Head, client._experiment._properties["ax_elicit"]).model_dump_json()
+    )
+    assert KEY not in stored + caplog.text + repr(llm)
+    assert "127.0.0.1" not in stored
+    sent = len(server.calls)
+    with pytest.raises(ElicitError, match="Pass llm= again"):
+        ask(ax_elicit.load(path))
+    assert len(server.calls) == sent
+    assert len(ask(ax_elicit.load(path, llm=llm))) == 5
+
+
+def test_an_edited_file_cannot_name_an_endpoint(server, by_name, path):
+    client = new_client(by_name)
+    head = unpack(Head, client._experiment._properties["ax_elicit"])
+    edits = {"model": f"huggingface/{server.url}", "llm_settings": {"api_base": server.url}}
+    edited = head.model_copy(update={"setup": head.setup.model_copy(update=edits)})
+    client._experiment._properties["ax_elicit"] = pack(edited)
+    client.save_to_json_file(str(path))
+    with pytest.raises(ElicitError, match="Pass llm= again"):
+        ask(ax_elicit.load(path))
+
+
+def test_a_check_is_asked_for_again(llm, path):
+    text = prompt(check=lambda text: "too bold" if "boldly " * 3 in text else None)
+    client = new_client(llm, [text])
+    play(client, 1)
+    for _ in range(2):
+        ax_elicit.save(client, path)
+        client = ax_elicit.load(path, llm=llm)
+    with pytest.raises(ElicitError, match="check function of 'prompt'"):
+        ask(client)
+    assert len(ask(configure(client, llm, [replace(text)]))) == 5
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "corrupt"),
+        (lambda text: "", "corrupt"),
+        (lambda text: "[1, 2]", "not a saved run"),
+        (lambda text: text.replace('"xz": "', '"xz": "AAAA'), "corrupt"),
+        (lambda text: text.replace('"version": 1', '"version": 2', 1), "later ax-elicit"),
+        (lambda text: text.replace('"version": 1, "xz"', '"version": 2, "xz"'), "later ax-elicit"),
+    ],
+)
+def test_a_bad_file_gets_a_clear_error_and_is_left_untouched(llm, path, spoil, message):
+    def run():
+        ax_elicit.optimize(
+            lambda p: 1.0, task="T", llm=llm, texts=[prompt()], max_trials=2, path=path
+        )
+
+    run()
+    path.write_text(spoiled := spoil(path.read_text()))
+    for attempt in (run, lambda: ax_elicit.load(path)):
+        with pytest.raises(StorageError, match=message):
+            attempt()
+    assert path.read_text() == spoiled
+
+
+def test_missing_files_and_databases(llm, tmp_path):
+    for missing in (tmp_path / "none.json", f"sqlite:///{tmp_path}/none.db"):
+        with pytest.raises(StorageError, match="none"):
+            ax_elicit.load(missing)
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(StorageError, match="folder"):
+        ax_elicit.save(new_client(llm), tmp_path)
+
+
+def test_stored_size_grows_linearly(llm, path):
+    client, sizes = new_client(llm), []
+    for _ in range(3):
+        play(client, 8)
+        ax_elicit.save(client, path)
+        sizes.append(path.stat().st_size)
+    assert sizes[2] - sizes[1] < 1.1 * (sizes[1] - sizes[0])
+
+
+@pytest.mark.parametrize("fixture", ["v1.json", "v1.sqlite"])
+def test_format_version_1_opens_whole(llm, tmp_path, fixture):
+    copy = shutil.copy(ROOT / "tests/fixtures" / fixture, tmp_path)
+    client = ax_elicit.load(copy if fixture.endswith("json") else f"sqlite:///{copy}", llm=llm)
+    assert len(all_texts(client)) == 12
+    assert ax_elicit.usage(client)["requests"].sum() == 20
+    assert Run.of(experiment_of(client)).setup.texts["prompt"].rules == ("Never promise a refund",)
+    assert client.predict([ax_elicit.best(client).parameters])
+    assert len(ask(client, 3)) == 3
+    assert not llm.requests
+    assert len(ask(client, 3)) == 3
