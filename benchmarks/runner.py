@@ -12,7 +12,7 @@ SEED = "Route this ticket politely politely politely stepwise stepwise briefly: 
 
 
 def run_all(name: str, run: Callable[..., dict], cases: Sequence[dict]) -> list[dict]:
-    """Each case with the result of `run(**case)`. Cases in `runs/<name>.jsonl` are not run again."""
+    """Each case with the result of `run(**case)`. Those in `runs/<name>.jsonl` are reused."""
     path = RUNS / f"{name}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()

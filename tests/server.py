@@ -1,6 +1,7 @@
 """An HTTP server on loopback that speaks OpenAI's and Anthropic's formats, and can misbehave."""
 
 import json
+import re
 import threading
 import time
 from contextlib import suppress
@@ -84,13 +85,21 @@ class Server(ThreadingHTTPServer):
         self.once("write", lambda c: {"texts": [*texts, *c.reply["texts"][len(texts) :]]})
 
 
+def with_counts(schema):
+    """Anthropic takes no item counts, so litellm moves them into descriptions."""
+    for entry in schema["properties"].values():
+        for end, count in re.findall(r"(min|max)imum number of items: (\d+)", str(entry.get("description"))):
+            entry[f"{end}Items"] = int(count)
+    return schema
+
+
 def schema_of(body, text):
     if "response_format" in body:
         return body["response_format"]["json_schema"]["schema"]
     if body.get("tools"):
         return body["tools"][0]["input_schema"]
     if output := body.get("output_format") or body.get("output_config", {}).get("format"):
-        return output["schema"]
+        return with_counts(output["schema"])
     return json.loads(text.rpartition("must fit this JSON schema: ")[2])
 
 

@@ -88,8 +88,9 @@ def test_integer_log_derived_and_dependent_parameters(llm):
         DerivedParameterConfig("twice", "2 * shots", "int"),
         ChoiceParameterConfig("sample", [False, True], "bool", True, {True: ["rate"]}),
     ]
-    for arm in play(new_client(llm, parameters=parameters), 2).values():
+    for arm in play(new_client(llm, parameters=parameters[:3]), 2).values():
         assert arm["twice"] == 2 * arm["shots"]
+    for arm in play(new_client(llm, parameters=parameters[1::2]), 2).values():
         assert ("rate" in arm) == arm["sample"]
 
 

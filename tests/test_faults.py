@@ -196,7 +196,7 @@ def test_max_cost_holds_even_if_every_reply_is_as_long_as_allowed(wire, tmp_path
 
 def test_a_cost_limit_needs_a_price(server, llm):
     for unknown in (LLM("openai/own-model", api_base=server.url, max_cost=1), LLM(llm, max_cost=1)):
-        with pytest.raises(ElicitError, match="price of .* is unknown"):
+        with pytest.raises(ElicitError, match=r"price of .* is unknown"):
             new_client(unknown)
     assert len(ask(new_client(replace(unknown, price=(1, 2))))) == 5
 

@@ -158,10 +158,8 @@ def test_an_experiment_needs_an_objective(llm):
     client.configure_experiment(parameters=[])
     with pytest.raises(ElicitError, match="no objective"):
         configure(client, llm)
-    service = AxClient()
-    service.create_experiment(parameters=[{"name": "x", "type": "range", "bounds": [0.0, 1.0]}])
-    with pytest.raises(ElicitError, match="no objective"):
-        configure(service, llm)
+    with pytest.raises(ElicitError, match="no experiment yet"):
+        configure(AxClient(), llm)
 
 
 @pytest.mark.parametrize(

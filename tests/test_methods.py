@@ -87,7 +87,8 @@ def test_the_loop_beats_the_no_bo_ablation(method):
 def test_no_rating_request_holds_a_score(method):
     def first_ratings(scores):
         llm = SimulatedLLM()
-        llm.define = lambda *_: {"features": [{"name": "a", "high": "Hi.", "low": "Lo.", "why": "0.7317"}]}
+        feature = {"name": "a", "high": "Hi.", "low": "Lo.", "why": "It scored 0.7317."}
+        llm.define = lambda *_: {"features": [feature]}
         client = new_client(llm, [prompt([])], method=method)
         for i, value in enumerate(scores):
             tell(client, {"prompt": f"Answer case {'abcdef'[i]}."}, {"score": value})

@@ -264,7 +264,7 @@ def test_a_change_at_the_end_of_a_long_prompt_reaches_the_rater(wire):
 def test_no_valid_text_names_the_rule_and_leaves_no_trial(wire):
     client = new_client(wire.llm())
     wire.behave = lambda call: {"texts": [f"Route it, take {len(wire.calls)}."]}
-    with pytest.raises(NoValidTextError, match="lacks the placeholder {ticket}"):
+    with pytest.raises(NoValidTextError, match=r"lacks the placeholder \{ticket}"):
         ask(client)
     assert len(wire.calls) == 5
     assert not all_texts(client)

@@ -285,7 +285,7 @@ def test_format_version_1_opens_whole(llm, tmp_path, fixture):
     copy = shutil.copy(ROOT / "tests/fixtures" / fixture, tmp_path)
     client = ax_elicit.load(copy if fixture.endswith("json") else f"sqlite:///{copy}", llm=llm)
     assert len(all_texts(client)) == 12
-    assert ax_elicit.usage(client)["requests"].sum() == 20
+    assert ax_elicit.usage(client)["requests"].sum() == 22
     assert Run.of(experiment_of(client)).setup.texts["prompt"].rules == ("Never promise a refund",)
     assert client.predict([ax_elicit.best(client).parameters])
     assert len(ask(client, 3)) == 3

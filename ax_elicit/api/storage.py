@@ -96,7 +96,7 @@ class RunFile:
         target = Path(path).resolve()
         if target.is_dir():
             raise StorageError(f"{path} is a folder. Expected the path of a JSON file.")
-        lock = filelock.FileLock(f"{target}.lock", blocking=False)
+        lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -125,7 +125,7 @@ class RunFile:
         """
         ours: dict[str, Any] = {"version": VERSION}
         ours["evaluations"] = {index: dict(e) for index, e in evaluations.items()}
-        unfinished = Path(f"{self.path}.tmp")
+        unfinished = self.path.with_name(f".{self.path.name}.tmp")
         try:
             with unfinished.open("w", encoding="utf-8") as file:
                 if self.path.exists():

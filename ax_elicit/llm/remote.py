@@ -24,6 +24,7 @@ _TOO_LONG = re.compile(
     r"|too many (input )?tokens|maximum (model|prompt) length",
     re.I,
 )
+_UNANSWERED = re.compile(r"^\w*(Timeout|Connection)|Server disconnected|Connection (error|reset)")
 #: Arguments that a run can do without, and how providers name them when they refuse one.
 _OPTIONAL = {
     "temperature": re.compile("temperature", re.I),
@@ -93,9 +94,7 @@ class Remote(ABC):
                 return Transient(message, wait=0)
         if status == 404:
             return LLMError(f"The provider knows no model {name} at this endpoint. {message}")
-        if isinstance(error, TimeoutError | ConnectionError) or re.search(
-            "Timeout|Connection", type(error).__name__
-        ):
+        if isinstance(error, TimeoutError | ConnectionError) or _UNANSWERED.search(message):
             return Transient(message, answered=False)
         if status in (408, 409, 429) or (isinstance(status, int) and status >= 500):
             return Transient(message, wait=_retry_after(error))

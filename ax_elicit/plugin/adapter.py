@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ax.core.types import TParameterization
 from ax.generators.torch.botorch_modular.generator import BoTorchGenerator
 from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
 from ax.generators.torch.botorch_modular.utils import ModelConfig
+from ax.utils.common.constants import Keys
 from botorch.utils.sampling import manual_seed
 from numpy.typing import NDArray
 
@@ -140,6 +142,12 @@ class TextArmAdapter(TorchAdapter):
                 model_gen_options={"optimizer_kwargs": dict(search)},
             )
             points = [arm.parameters | fixed for arm in generated.arms]
+            if self._search_space.is_hierarchical:  # Ax has moved our columns to the metadata
+                metadata = generated.candidate_metadata_by_arm_signature
+                for point, arm in zip(points, generated.arms, strict=True):
+                    full = metadata[arm.signature][Keys.FULL_PARAMETERIZATION]
+                    point |= {c: full[c] for e in written.values() for c in e.columns if c in full}
+                points = list(islice(cycle(points), n))
         ordinary = self._search_space.parameters.keys() - written.keys()
         return [
             Slot(

@@ -88,7 +88,8 @@ class Results:
     @cached_property
     def adjusted(self) -> pd.DataFrame:
         """`observed`, less what each period added."""
-        adjusted = self.observed.copy()
+        # Ax's JSON reader can change a score's last bit, which would break ties another way.
+        adjusted = self.observed.map(lambda value: float(f"{value:.13g}"))
         for metric in adjusted if self.periods else ():
             y, _, effects = self.effects({metric: 1.0}, self.status_quo)
             adjusted[metric] = y - effects.drift

@@ -80,7 +80,7 @@ class Embedding:
         def rows(ids: Tensor) -> Tensor:
             numbers = ids * ID_STEPS
             known = (numbers == numbers.round()) & (numbers >= 1) & (numbers <= n)
-            return torch.where(known, numbers, 0).long()
+            return torch.where(known, numbers, 0).long() if known.any() else torch.tensor([0])
 
         return self._gram[rows(ids1).unsqueeze(-1), rows(ids2).unsqueeze(-2)]
 

@@ -19,7 +19,7 @@ from torch import Tensor
 #: explains, what is peculiar to one text, and noise. Chosen on recorded runs (docs/benchmarks.md).
 FEATURES, WORDING, PECULIAR, NOISE = 1.0, 0.3, 0.05, 0.15
 
-#: Maps the `... x n` and `... x m` ids of texts to their `... x n x m` similarities.
+#: Maps the `... x n` and `... x m` ids of texts to similarities that broadcast to `... x n x m`.
 Similarity = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -34,7 +34,7 @@ class TextKernel(Kernel):
     Args:
         d: The number of columns.
         similarities: For each column that holds text ids, their similarity. All other columns
-            make up `x`.
+            make up `x`: features before the last id, and ordinary parameters after it.
     """
 
     def __init__(self, d: int, similarities: Mapping[int, Similarity]) -> None:
@@ -43,8 +43,11 @@ class TextKernel(Kernel):
         self.columns = [i for i in range(d) if i not in similarities]
         texts = len(similarities)
         typical = [FEATURES, *[WORDING / texts, PECULIAR / texts] * texts]
-        typical += [lengthscale(len(self.columns))] * len(self.columns)
-        spread = [0.75] * (1 + 2 * texts) + [0.5] * len(self.columns)
+        spread = [0.75] * len(typical)
+        for column in self.columns:  # scores vary gently with features; settings may do anything
+            is_feature = column < max(similarities)
+            typical.append(lengthscale(len(self.columns)) * (1.0 if is_feature else 0.4))
+            spread.append(0.5 if is_feature else 1.2)
         centre = torch.tensor(typical, dtype=torch.double).log()
         self.register_parameter("logs", torch.nn.Parameter(centre.clone()))
         self.register_prior("logs_prior", NormalPrior(centre, torch.tensor(spread)), "logs")
@@ -63,13 +66,18 @@ class TextKernel(Kernel):
         values = self.logs.exp()
         scales = values[1 + 2 * len(self.similarities) :]
         a, b = x1[..., self.columns] / scales, x2[..., self.columns] / scales
-        squares = a.square().sum(-1).unsqueeze(-1) + b.square().sum(-1).unsqueeze(-2)
-        covariance = values[0] * (a @ b.mT - squares / 2).exp()
+        # Ax's sensitivity analysis asks for millions of entries, so pass over them few times:
+        # one product gives log a - |x - x'|^2 / 2.
+        half_a, half_b = ((self.logs[0] - x.square().sum(-1, keepdim=True)) / 2 for x in (a, b))
+        a = torch.cat([a, half_a, torch.ones_like(half_a)], dim=-1)
+        b = torch.cat([b, torch.ones_like(half_b), half_b], dim=-1)
+        covariance = (a @ b.mT).exp_()
         for t, (column, similarity) in enumerate(self.similarities.items()):
             ids1, ids2 = x1[..., column].detach(), x2[..., column].detach()
             same = ids1.unsqueeze(-1) == ids2.unsqueeze(-2)
-            wording = similarity(ids1, ids2).masked_fill(same, 1.0)
-            covariance = covariance + values[1 + 2 * t] * wording + values[2 + 2 * t] * same
+            wording, peculiar = values[1 + 2 * t], values[2 + 2 * t]
+            own = torch.where(same, wording + peculiar, wording * similarity(ids1, ids2))
+            covariance = own.add_(covariance)
         return covariance
 
 

@@ -84,7 +84,7 @@ A new text is used exactly as you write it, so it is complete, with no title or 
 {% for requirement in requirements %}
 - {{ requirement }}
 {% endfor %}
-- Add no placeholders or blanks of your own.
+- Add no placeholders or blanks of your own, and invent no offers, names or links.
 - Stay within {{ max_chars }} characters.
 
 {% if sections %}

@@ -8,6 +8,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import torch
 from rapidfuzz.distance import Prefix
 
 from ax_elicit.llm.backend import TURN, Completion, Prompt, TooLong
@@ -33,7 +34,10 @@ class Writer:
     def __init__(self, folder: Path) -> None:
         config = json.loads((folder / "genai_config.json").read_text(encoding="utf-8"))
         self._context = min(config["model"]["context_length"], MAX_CONTEXT)
-        self._model = og.Model(str(folder))
+        runtime = og.Config(str(folder))
+        threads = {"intra_op_num_threads": torch.get_num_threads()}  # by default, half the cores
+        runtime.overlay(json.dumps({"model": {"decoder": {"session_options": threads}}}))
+        self._model = og.Model(runtime)
         self._tokenizer = og.Tokenizer(self._model)
         self._lock = threading.Lock()
         self._generator: Any = None

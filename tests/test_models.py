@@ -1,0 +1,86 @@
+"""The embedded models, for real: the smallest writer that converts, and the real rater."""
+
+import pytest
+
+import ax_elicit
+from ax_elicit import LLMError
+from ax_elicit.cli import main
+from ax_elicit.llm.local import Local, hub
+from ax_elicit.plugin.run import Run
+from ax_elicit.space.features import Feature
+from ax_elicit.space.ratings import EntailmentRater, Job, Ratings
+from tests.helpers import distinct, new_client, play, prompt, texts_of
+
+pytestmark = [pytest.mark.models, pytest.mark.xdist_group("models")]
+
+SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def test_a_round_on_real_models():
+    text = prompt(["Route this ticket."], max_chars=200)
+    client = new_client(f"local:{SMALL}", [text], batch_size=3)
+    texts = texts_of(play(client, 2, 3, lambda p: {"score": float(len(p["prompt"]))}))
+    assert len(texts) == 6
+    assert distinct(texts)
+    assert all(0 < len(text) <= 200 for text in texts)
+    assert Run.of(client._experiment).features("prompt")
+    usage = ax_elicit.usage(client)
+    assert list(usage["step"]) == ["seed", "define", "draft"]
+    assert usage["completion_tokens"].min() > 0
+    assert usage["cost"].sum() == 0
+
+
+def test_the_rater_tells_texts_apart_and_reads_a_long_one_to_its_end():
+    polite = Feature(name="polite", high="The text is polite.", low="The text is blunt.", why="")
+    filler = "Sort the ticket by its topic. " * 160
+    views = ["Please route this, thank you kindly!", "Route it now, idiot."]
+    views += [filler + view for view in views]
+    ratings = Ratings([], lambda rated: None)
+    ratings.fill(EntailmentRater(Local("local")), [Job([polite], views)])
+    kind, rude, long_kind, long_rude = ratings.lookup([polite], views)[:, 0]
+    assert kind > rude + 0.5
+    assert long_kind > long_rude
+
+
+def test_the_rater_judges_rules():
+    run = Run.of((client := new_client("local", [prompt(rules=["Never promise a refund"])]))._experiment)
+    texts = ["Route the ticket and promise the customer a refund.", "Route the ticket politely."]
+    broken, fine = run.rules("prompt").judge(run.caller, texts)
+    assert "Never promise a refund" in broken
+    assert fine is None
+    assert ax_elicit.usage(client).empty
+
+
+def test_an_interrupted_conversion_is_not_taken_for_a_model(monkeypatch, tmp_path):
+    def convert(name, source, target):
+        (target / "model.onnx").write_text(outcome := outcomes.pop())
+        if outcome == "half":
+            raise KeyboardInterrupt
+
+    outcomes = ["whole", "half"]
+    monkeypatch.setattr(hub, "_convert", convert)
+    monkeypatch.setattr(hub.huggingface_hub, "cached_assets_path", lambda name: tmp_path)
+    (source := tmp_path / "source").mkdir()
+    with pytest.raises(KeyboardInterrupt):
+        hub.prepare_writer(str(source))
+    for _ in range(2):
+        assert (hub.prepare_writer(str(source)) / "model.onnx").read_text() == "whole"
+
+
+def test_a_wrong_local_model_gets_a_clear_error(tmp_path):
+    with pytest.raises(LLMError, match="is no folder and cannot be downloaded"):
+        play(new_client(f"local:{tmp_path}/missing"), 1)
+
+
+def test_the_demo_with_another_optimizer(server, capsys):
+    options = ["--llm", "openai/any", "--api-base", server.url, "--target", "google/flan-t5-small"]
+    assert main(["demo", "--trials", "7", *options]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert sum(line.startswith("  0.") for line in lines) == 7
+    assert any(line.startswith("  feature") for line in lines)
+    assert [line.split()[0] for line in lines[-2:]] == ["start", "winner"]
+
+
+def test_the_demo_reports_an_error_without_a_traceback(capsys):
+    assert main(["demo", "--llm", "gtp-four"]) == 1
+    assert capsys.readouterr().err.startswith("ax-elicit: Unknown model")
