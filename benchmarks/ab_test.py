@@ -5,12 +5,13 @@ import zlib
 
 import numpy as np
 import pandas as pd
-from ax.api.client import Client
 
 import ax_elicit
-from ax_elicit.api.loop import quiet_ax
-from benchmarks.runner import SEED, run_all
-from benchmarks.simulated import SimulatedLLM, score
+from ax_elicit import LLM, Text
+from benchmarks.runner import run_all
+from benchmarks.search import new_client
+from benchmarks.simulated import SEED, SimulatedLLM, score
+from benchmarks.summary import interval, show
 
 NOISE, DRIFT = 0.15, 0.3
 
@@ -25,22 +26,15 @@ def simulate(seed: int, weeks: int = 4, world: str = "traits", sem: bool = True)
         return np.random.default_rng([seed, zlib.crc32(text.encode())]).normal(0, NOISE)
 
     rng = np.random.default_rng(seed)
-    client = Client()
-    client.configure_experiment(parameters=[])
-    client.configure_optimization(objective="score")
-    texts = [ax_elicit.Text("prompt")]
-    ax_elicit.configure(
-        client, task="Route.", llm=SimulatedLLM(seed), texts=texts, random_seed=seed
-    )
+    client = new_client("Route.", Text("prompt"), LLM(SimulatedLLM(seed)), seed)
     control, measured = {"prompt": SEED}, []
-    with quiet_ax():
-        for week in range(weeks):
-            attach = client.attach_trial if week else client.attach_baseline
-            drift = rng.normal(0, DRIFT)
-            for index, arm in ({attach(control): control} | client.get_next_trials(5)).items():
-                value = true(arm) + drift + rng.normal(0, NOISE)
-                client.complete_trial(index, {"score": (value, NOISE) if sem else value})
-                measured.append((value, true(arm)))
+    for week in range(weeks):
+        attach = client.attach_trial if week else client.attach_baseline
+        drift = rng.normal(0, DRIFT)
+        for index, arm in ({attach(control): control} | client.get_next_trials(5)).items():
+            value = true(arm) + drift + rng.normal(0, NOISE)
+            client.complete_trial(index, {"score": (value, NOISE) if sem else value})
+            measured.append((value, true(arm)))
     winner = ax_elicit.best(client)
     low, high = winner.lift_interval
     return {
@@ -52,20 +46,18 @@ def simulate(seed: int, weeks: int = 4, world: str = "traits", sem: bool = True)
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=int, default=100)
+
+
+def main(arguments: argparse.Namespace) -> None:
     cases = [
         {"world": world, "sem": sem, "seed": seed}
-        for seed in range(parser.parse_args().seeds)
+        for seed in range(arguments.seeds)
         for world in ("traits", "opaque")
         for sem in (True, False)
     ]
     runs = pd.DataFrame(run_all("ab_test", simulate, cases))
     groups = runs.assign(gain=runs["ours"] - runs["raw maximum"]).groupby(["world", "sem"])
-    table = groups.mean().drop(columns="seed").assign(gain_95=1.96 * groups["gain"].sem())
-    print(table.round(3).to_markdown())
-
-
-if __name__ == "__main__":
-    main()
+    table = groups.mean().drop(columns="seed").assign(gain=groups["gain"].agg(interval))
+    show("True score of the pick, and the 95% interval of its lift", table)

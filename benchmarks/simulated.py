@@ -18,6 +18,7 @@ TRAITS = ("politely", "briefly", "stepwise", "formally", "warmly", "boldly")
 LEVELS = 8
 IDEAL = {"politely": 0.875, "briefly": 0.125, "stepwise": 0.75}
 FILLER = ["read", "the", "request", "and", "then", "answer", "with", "care", "for", "customer"]
+SEED = "Route this ticket politely politely politely stepwise stepwise briefly: {ticket}"
 STRING = r'"(?:[^"\\]|\\.)*"'
 
 
@@ -110,3 +111,14 @@ class SimulatedLLM:
         for placeholders in strings("- Include these placeholders, spelled exactly so: ", text):
             words += placeholders
         return " ".join([*words, *strings("- Include this passage word for word: ", text)])
+
+
+def long_prompt(paragraphs=100):
+    """About 20 kB."""
+    body = [
+        f"Policy {i}. When a customer writes about topic number {i}, read the whole message first. "
+        f"Check the record for case {i * 7}, and tell the customer what will happen next.  "
+        "Keep a note of it.\r\n"
+        for i in range(paragraphs)
+    ]
+    return "\n".join(["You route tickets.\n", *body, "Ticket: {ticket}\n"])

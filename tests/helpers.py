@@ -82,14 +82,3 @@ def all_texts(client):
 
 def distinct(texts):
     return len(set(map(canonical, texts))) == len(texts)
-
-
-def long_prompt(paragraphs=100):
-    """About 20 kB."""
-    body = [
-        f"Policy {i}. When a customer writes about topic number {i}, read the whole message first. "
-        f"Check the record for case {i * 7}, and tell the customer what will happen next.  "
-        "Keep a note of it.\r\n"
-        for i in range(paragraphs)
-    ]
-    return "\n".join(["You route tickets.\n", *body, "Ticket: {ticket}\n"])

@@ -88,7 +88,9 @@ class Server(ThreadingHTTPServer):
 def with_counts(schema):
     """Anthropic takes no item counts, so litellm moves them into descriptions."""
     for entry in schema["properties"].values():
-        for end, count in re.findall(r"(min|max)imum number of items: (\d+)", str(entry.get("description"))):
+        for end, count in re.findall(
+            r"(min|max)imum number of items: (\d+)", str(entry.get("description"))
+        ):
             entry[f"{end}Items"] = int(count)
     return schema
 

@@ -43,7 +43,9 @@ def test_the_rater_tells_texts_apart_and_reads_a_long_one_to_its_end():
 
 
 def test_the_rater_judges_rules():
-    run = Run.of((client := new_client("local", [prompt(rules=["Never promise a refund"])]))._experiment)
+    run = Run.of(
+        (client := new_client("local", [prompt(rules=["Never promise a refund"])]))._experiment
+    )
     texts = ["Route the ticket and promise the customer a refund.", "Route the ticket politely."]
     broken, fine = run.rules("prompt").judge(run.caller, texts)
     assert "Never promise a refund" in broken

@@ -8,13 +8,12 @@ import ax_elicit
 from ax_elicit import ElicitError, NoValidTextError
 from ax_elicit.methods import Paper
 from ax_elicit.writing import sections
-from benchmarks.simulated import score, strings
+from benchmarks.simulated import long_prompt, score, strings
 from tests.helpers import (
     SEED,
     all_texts,
     ask,
     distinct,
-    long_prompt,
     new_client,
     new_service,
     play,

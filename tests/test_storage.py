@@ -20,7 +20,7 @@ from ax_elicit import ElicitError, LLMError, StorageError, Text, TextParameter
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.journal import Head, pack, unpack
 from ax_elicit.plugin.run import Run
-from benchmarks.simulated import SimulatedLLM
+from benchmarks.simulated import SimulatedLLM, long_prompt
 from tests.databases import postgres
 from tests.helpers import (
     ROOT,
@@ -31,7 +31,6 @@ from tests.helpers import (
     bare_client,
     configure,
     distinct,
-    long_prompt,
     new_client,
     new_service,
     play,

@@ -126,7 +126,7 @@ def _retry_after(error: Exception) -> float | None:
 
 
 @cache
-def _litellm() -> Any:
+def load_litellm() -> Any:
     """Import litellm without its download of prices and its search for a `.env` file."""
     quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
     with patch.dict(os.environ, {k: v for k, v in quiet.items() if k not in os.environ}):
@@ -140,7 +140,7 @@ class Hosted(Remote):
 
     def __init__(self, llm: LLM) -> None:
         super().__init__(llm)
-        litellm = _litellm()
+        litellm = load_litellm()
         try:
             _, self._provider, *_ = litellm.get_llm_provider(
                 llm.name, llm.options.get("custom_llm_provider"), llm.api_base
@@ -162,13 +162,13 @@ class Hosted(Remote):
     def _missing_keys(self) -> list[str]:
         if self.llm.api_key:
             return []
-        missing = _litellm().validate_environment(self.llm.name)["missing_keys"]
+        missing = load_litellm().validate_environment(self.llm.name)["missing_keys"]
         return [name for name in missing if name.endswith("API_KEY")]
 
     def _send(self, text: str, arguments: dict[str, Any]) -> Completion:
         # OpenAI's client insists on a key even for a server of your own that wants none.
         keyless = self.llm.api_base and self._provider == "openai" and self._missing_keys()
-        response = _litellm().completion(
+        response = load_litellm().completion(
             model=self.llm.name,
             messages=[{"role": "user", "content": text}],
             api_key="no-key" if keyless else self.llm.api_key,

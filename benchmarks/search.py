@@ -1,0 +1,94 @@
+"""One run of one method, from a first batch that all methods share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from ax.api.client import Client
+
+import ax_elicit
+from ax_elicit import LLM, Text
+from ax_elicit.methods import METHODS, Elicit, Paper
+from benchmarks import diagnostics
+
+BATCH = 5
+PEERS = ["ape", "opro", "promptbreeder", "textgrad", "gepa", "paper"]
+ABLATIONS = {
+    "elicit-no-bo": Elicit(bo=False),
+    "elicit-static": Elicit(static_features=True),
+    "elicit-no-wording": Elicit(text_kernel=False),
+    "elicit-one-draft": Elicit(drafts=1),
+    "elicit-whole-sets": Elicit(max_features=0),
+    "paper-no-refinement": Paper(refinements=0),
+    "paper-no-bo": Paper(bo=False),
+    "paper-static": Paper(static_features=True),
+    "paper-independent": Paper(rating_batch=1),
+}
+NAMES = [*METHODS, "gepa", *ABLATIONS]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`evaluate` is what a method sees. `verify` scores its winner afresh."""
+
+    task: str
+    text: Text
+    evaluate: Callable[[str], float]
+    verify: Callable[[str], float]
+
+
+def new_client(task: str, text: Text, llm: LLM, seed: int, method="elicit") -> Client:
+    client = Client()
+    client.configure_experiment(parameters=[])
+    client.configure_optimization(objective="score")
+    ax_elicit.configure(client, task=task, llm=llm, texts=[text], method=method, random_seed=seed)
+    return client
+
+
+def first_batch(problem: Problem, llm: LLM, seed: int) -> list[str]:
+    trials = new_client(problem.task, problem.text, llm, seed).get_next_trials(BATCH)
+    return [parameters[problem.text.name] for parameters in trials.values()]
+
+
+def search(
+    problem: Problem, method: str, llm: LLM, first: list[str], seed: int, trials: int
+) -> dict:
+    """The texts and scores in order, the verified score of the best observed, and the spend."""
+    texts, scores, evaluating = [], [], []
+
+    def evaluate(text: str) -> float:
+        started = time.monotonic()
+        texts.append(text)
+        scores.append(problem.evaluate(text))
+        evaluating.append(time.monotonic() - started)
+        return scores[-1]
+
+    started = time.monotonic()
+    text = replace(problem.text, seeds=first)
+    client = new_client(
+        problem.task, text, llm, seed, ABLATIONS.get(method, method.replace("gepa", "ape"))
+    )
+    stopped = None
+    try:
+        for done in range(0, BATCH if method == "gepa" else trials, BATCH):
+            for index, parameters in client.get_next_trials(min(BATCH, trials - done)).items():
+                client.complete_trial(index, {"score": evaluate(parameters[text.name])})
+    except ax_elicit.NoValidTextError as error:  # the method keeps what it has found
+        stopped = str(error)
+    if method == "gepa":
+        from benchmarks.gepa_peer import continue_with_gepa
+
+        continue_with_gepa(client, dict(zip(texts, scores, strict=True)), evaluate, trials, seed)
+    seconds = time.monotonic() - started - sum(evaluating)
+    usage = ax_elicit.usage(client)
+    return {
+        "texts": texts,
+        "scores": scores,
+        "verified": problem.verify(texts[int(np.argmax(scores))]),
+        "requests": int(usage["requests"].sum()),
+        "tokens": int(usage[["prompt_tokens", "completion_tokens"]].sum(axis=None)),
+        "seconds": round(seconds, 1),
+        "stopped": stopped,
+        "diagnostics": diagnostics.of_run(client, texts, scores),
+    }
