@@ -1,11 +1,11 @@
 """The settings behind `method=`."""
 
-from dataclasses import dataclass, fields
-from typing import ClassVar
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from ax_elicit.errors import ElicitError, require_count
 
-_MAY_BE_ZERO = ("refinements", "max_features")
+_MAY_BE_ZERO = ("refinements", "max_features", "retries")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,11 +14,13 @@ class Method:
 
     Args:
         history: The most evaluated texts that one request shows.
+        warm_start: Have the LLM choose the first batch's ordinary parameters, in place of Sobol.
     """
 
     name: ClassVar[str]
 
     history: int = 12
+    warm_start: bool = False
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -29,6 +31,13 @@ class Method:
                 raise ElicitError(f"{setting.name} must be True or False, not {value!r}.")
             elif setting.type is float and not (isinstance(value, int | float) and value >= 0):
                 raise ElicitError(f"{setting.name} must be at least 0, not {value!r}.")
+            elif get_origin(setting.type) is Literal and value not in get_args(setting.type):
+                choices = get_args(setting.type)
+                raise ElicitError(f"{setting.name} must be one of {choices}, not {value!r}.")
+            elif get_origin(setting.type) is dict and not (
+                isinstance(value, dict) and all(isinstance(v, str) for v in value.values())
+            ):
+                raise ElicitError(f"{setting.name} must be a dict of strings, not {value!r:.80}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +127,53 @@ class TextGrad(Method):
     name: ClassVar[str] = "textgrad"
 
 
+@dataclass(frozen=True, kw_only=True)
+class LLAMBO(Method):
+    """An LLM's priors for experiments with no text. `LLAMBO.published()` is the original recipe.
+
+    Args:
+        context: What the LLM is told beside the parameters' names and ranges: nothing, or the task
+            with the `"partial"` or the `"full"` description of the data.
+        data: Those descriptions, from `describe_data`.
+        descriptions: What parameters mean, by name.
+        anonymous: Hide the parameters' names, and all context.
+        sampler: Ask the LLM for candidates. If false, an LLM surrogate ranks quasi-random ones.
+        candidates: How many to ask for.
+        shuffles: Over how many requests, each with the history in another order.
+        retries: How often to ask again while fewer than half are valid and new.
+        alpha: The target lies this share of the observed range beyond the best score.
+        surrogate: What picks among the candidates. With `"gp"`, BoTorch's own candidate competes.
+        trust: With `"gp"`, the LLM's candidates get `trust / results` added to their log
+            acquisition value.
+        predictions: Samples that an LLM surrogate draws, one request each.
+    """
+
+    name: ClassVar[str] = "llambo"
+
+    history: int = 30
+    warm_start: bool = True
+    context: Literal["none", "partial", "full"] = "full"
+    data: dict[str, str] = field(default_factory=dict)
+    descriptions: dict[str, str] = field(default_factory=dict)
+    anonymous: bool = False
+    sampler: bool = True
+    candidates: int = 10
+    shuffles: int = 2
+    retries: int = 0
+    alpha: float = 0.1
+    surrogate: Literal["gp", "discriminative", "monte_carlo", "generative"] = "gp"
+    trust: float = 5.0
+    predictions: int = 20
+
+    @classmethod
+    def published(cls, **changes: Any) -> Self:
+        """LLAMBO as in Liu et al. (ICLR 2024)."""
+        recipe: dict[str, Any] = {"surrogate": "discriminative", "retries": 4}
+        return cls(**recipe | changes)
+
+
 METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (Elicit, Paper, APE, OPRO, PromptBreeder, TextGrad)
+    method.name: method for method in (Elicit, Paper, APE, OPRO, PromptBreeder, TextGrad, LLAMBO)
 }
 
 

@@ -17,3 +17,8 @@ class Record(BaseModel):
 def digest(*parts: object) -> str:
     """A short key for JSON-like values that is the same in every process."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def as_seed(key: str) -> int:
+    """A `digest` as a seed for torch or a sampler."""
+    return int(key, 16) % 2**31

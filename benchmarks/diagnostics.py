@@ -17,7 +17,7 @@ STABILITY_TEXTS = 5
 
 
 def cka(X: np.ndarray, Y: np.ndarray) -> float:
-    """Linear centred kernel alignment (Kornblith et al. 2019) of two embeddings of the same texts."""
+    """Linear centred kernel alignment (Kornblith et al. 2019) of two embeddings."""
     X, Y = X - X.mean(axis=0), Y - Y.mean(axis=0)
     scale = np.linalg.norm(X.T @ X) * np.linalg.norm(Y.T @ Y)
     return float(np.linalg.norm(X.T @ Y) ** 2 / scale) if scale else float("nan")

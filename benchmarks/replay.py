@@ -1,6 +1,6 @@
 """Replayed: the surrogate and the picking of drafts, on recorded runs.
 
-A folder holds one JSON Lines file a task, with `method`, `prompt`, `score` and `features` (or null).
+A folder has a JSON Lines file a task, with `method`, `prompt`, `score` and `features` (or null).
 The features are recorded, so this tests the model and not the elicitation.
 """
 

@@ -9,7 +9,7 @@ from ax.api.client import Client
 
 import ax_elicit
 from ax_elicit import LLM, Text
-from ax_elicit.methods import METHODS, Elicit, Paper
+from ax_elicit.methods import Elicit, Paper
 from benchmarks import diagnostics
 
 BATCH = 5
@@ -25,7 +25,7 @@ ABLATIONS = {
     "paper-static": Paper(static_features=True),
     "paper-independent": Paper(rating_batch=1),
 }
-NAMES = [*METHODS, "gepa", *ABLATIONS]
+NAMES = ["elicit", *PEERS, *ABLATIONS]
 
 
 @dataclass(frozen=True)

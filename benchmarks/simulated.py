@@ -49,7 +49,7 @@ class SimulatedLLM:
         return LLMMessage("assistant", json.dumps(reply))
 
     def asked(self, kind: str) -> list[str]:
-        """The requests of one kind: define, rate, judge or write."""
+        """The requests of one kind: define, rate, judge, write, sample or predict."""
         return [text for asked, text in self.requests if asked == kind]
 
     def answer(self, text: str, schema: dict) -> dict:
@@ -57,7 +57,8 @@ class SimulatedLLM:
         if "text_1" in properties:
             kind = "rate" if properties["text_1"]["type"] == "array" else "judge"
         else:
-            kind = "define" if "features" in properties else "write"
+            kinds = {"features": "define", "configurations": "sample", "predictions": "predict"}
+            kind = kinds.get(next(iter(properties)), "write" if "texts" in properties else "relay")
         self.requests.append((kind, text))
         return getattr(self, kind)(text, properties, random.Random(digest(self.seed, text)))
 
@@ -90,6 +91,31 @@ class SimulatedLLM:
             for judged in strings(r"text_\d+: ", text)
         ]
         return dict(zip(properties, verdicts, strict=True))
+
+    def sample(self, text: str, properties: dict, rng: random.Random) -> dict:
+        """Configurations at random."""
+
+        def value(p: dict):
+            if "enum" in p:
+                return rng.choice(p["enum"])
+            draw = rng.randint if p["type"] == "integer" else rng.uniform
+            return draw(p["minimum"], p["maximum"])
+
+        wanted = properties["configurations"]
+        parameters = wanted["items"]["properties"]
+        return {
+            "configurations": [
+                {name: value(p) for name, p in parameters.items()}
+                for _ in range(wanted["minItems"])
+            ]
+        }
+
+    def predict(self, text: str, properties: dict, rng: random.Random) -> dict:
+        return {"predictions": [rng.random() for _ in range(properties["predictions"]["minItems"])]}
+
+    def relay(self, text: str, properties: dict, rng: random.Random) -> dict:
+        """Somebody else's instruction gets a text at random."""
+        return dict.fromkeys(properties, self.draft("", random.Random(len(self.requests))))
 
     def write(self, text: str, properties: dict, rng: random.Random) -> dict:
         texts = [self.draft(text, rng) for _ in range(properties["texts"]["minItems"])]

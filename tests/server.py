@@ -116,8 +116,15 @@ class Handler(BaseHTTPRequestHandler):
         text = content if isinstance(content, str) else content[0]["text"]
         key = self.headers.get("x-api-key") or self.headers.get("authorization", "")
         with server.lock:
-            reply = server.model.answer(text, schema_of(body, text))
-            call = Call(server.model.requests[-1][0], text, body, reply, key.split(" ")[-1])
+            is_chat = body["messages"][0]["role"] == "system"  # a benchmark's target model
+            reply = {} if is_chat else server.model.answer(text, schema_of(body, text))
+            call = Call(
+                "chat" if is_chat else server.model.requests[-1][0],
+                text,
+                body,
+                reply,
+                key.split(" ")[-1],
+            )
             server.calls.append(call)
             outcome = server.behave(call)
         outcome = reply if outcome is None else outcome

@@ -1,7 +1,8 @@
 """Splitting a budget between new arms and measuring the leaders again."""
 
+from typing import Any
+
 from ax.api.client import Client
-from ax.core.types import TParameterization
 
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.recommend import Standings
@@ -19,17 +20,17 @@ class Confirmation:
         self._confirm = confirm
         self._experiment = experiment_of(client)
 
-    def unretried(self) -> list[TParameterization]:
+    def unretried(self) -> list[dict[str, Any]]:
         """The arms whose latest trial failed."""
-        latest = {trial.arm.name: trial for trial in self._experiment.trials.values()}
-        return [trial.arm.parameters for trial in latest.values() if trial.status.is_failed]
+        latest = {trial.arms[0].name: trial for trial in self._experiment.trials.values()}
+        return [trial.arms[0].parameters for trial in latest.values() if trial.status.is_failed]
 
     def spent(self) -> int:
         """The trials so far, less those that were rejected, or failed and were run again."""
         trials = self._experiment.trials.values()
-        latest = {trial.arm.name: trial for trial in trials}
+        latest = {trial.arms[0].name: trial for trial in trials}
         return sum(
-            not t.status.is_abandoned and (not t.status.is_failed or latest[t.arm.name] is t)
+            not t.status.is_abandoned and (not t.status.is_failed or latest[t.arms[0].name] is t)
             for t in trials
         )
 
@@ -52,13 +53,13 @@ class Confirmation:
             return self.max_trials >= PROBE_FROM
         return bool((sems > 0).any(axis=None))
 
-    def leaders(self, count: int) -> list[TParameterization]:
+    def leaders(self, count: int) -> list[dict[str, Any]]:
         """Up to `count` arms that are not running and whose true score may well be the best."""
         results = Results(self._experiment)
         objectives = results.goal.objectives
         table = Standings(results, objectives[self.spent() % len(objectives)]).contenders
         running = [
-            self._experiment.trials[i].arm.name for i in self._experiment.running_trial_indices
+            self._experiment.trials[i].arms[0].name for i in self._experiment.running_trial_indices
         ]
         hopes = (table["modelled"] + table["sd"]).drop(running, errors="ignore")
         return [results.parameters(arm) for arm in hopes.nlargest(count).index]

@@ -16,8 +16,14 @@ from ax_elicit.api.evaluation import Evaluation
 from ax_elicit.api.storage import RunFile
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.goal import Goal
 
 logger = logging.getLogger("ax_elicit")
+
+
+def describe(error: BaseException | None) -> str:
+    """An evaluation's error in one line."""
+    return f"{error if isinstance(error, ElicitError) else repr(error)!s:.500}"
 
 
 class Dispatcher:
@@ -41,7 +47,7 @@ class Dispatcher:
         self.error: BaseException | None = None
         self._client = client
         self._experiment = experiment_of(client)
-        self._objectives = self._experiment.optimization_config.objective.metric_names
+        self._objectives = Goal(self._experiment).metrics
         self._evaluate = evaluate
         self._executor = executor
         self._file = file
@@ -76,7 +82,7 @@ class Dispatcher:
         """Save, then start every running trial that has not been started."""
         self._save()
         for index in sorted(self._experiment.running_trial_indices - self._futures.keys()):
-            parameters = self._experiment.trials[index].arm.parameters
+            parameters = self._experiment.trials[index].arms[0].parameters
             self._futures[index] = future = self._submit(parameters)
             future.add_done_callback(partial(self._receive, index))
 
@@ -106,7 +112,7 @@ class Dispatcher:
                 evaluation = Evaluation.of(future.result(), self._objectives)
             except BaseException as error:
                 self.error = error
-                evaluation = Evaluation(error=f"{error!r:.500}")
+                evaluation = Evaluation(error=describe(error))
                 logger.warning("Trial %d failed: %s", index, evaluation.error)
             with self._lock:
                 self._unsaved[index] = evaluation

@@ -15,13 +15,14 @@ from ax.exceptions.core import AxError
 from tqdm.auto import tqdm
 
 from ax_elicit.api.confirm import Confirmation
-from ax_elicit.api.dispatch import Dispatcher
+from ax_elicit.api.dispatch import Dispatcher, describe
 from ax_elicit.api.setup import configure
 from ax_elicit.api.storage import RunFile, load
 from ax_elicit.errors import ElicitError, StorageError, require_count
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
 from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.goal import Goal
 from ax_elicit.plugin.parameter import TextParameter
 from ax_elicit.writing.text import Text
 
@@ -115,7 +116,7 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
                 if dispatcher.running:
                     continue
                 raise ElicitError(
-                    f"The whole first batch failed. The last error: {dispatcher.error!r}"
+                    f"The whole first batch failed: {describe(dispatcher.error)}"
                 ) from dispatcher.error
             room = min(batch_size - dispatcher.running, budget.max_trials - budget.spent())
             if room <= 0 and not dispatcher.running:
@@ -130,9 +131,9 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
 
 def _set_baseline(client: Client) -> None:
     experiment = experiment_of(client)
-    constraints = experiment.optimization_config.all_constraints
+    constraints = Goal(experiment).config.all_constraints
     if experiment.status_quo is None and any(c.relative for c in constraints):
-        experiment.status_quo = experiment.trials[0].arm
+        experiment.status_quo = experiment.trials[0].arms[0]
 
 
 def _resume(file: RunFile) -> Client:
@@ -147,8 +148,7 @@ def _require_same(fresh: Client, resumed: Client) -> None:
     texts = {name for name, p in stored.parameters.items() if isinstance(p, TextParameter)}
     now, then = (
         [
-            e.optimization_config.objective.expression,
-            *sorted(c.expression for c in e.optimization_config.all_constraints),
+            str(Goal(e)),
             *sorted(str(p) for name, p in e.parameters.items() if name not in texts),
             *sorted(map(str, e.search_space.parameter_constraints)),
         ]

@@ -36,8 +36,9 @@ def configure(
         llm: A litellm model name, `"local"`, an `LLM` or an Ax `LLMProvider`.
         texts: Each becomes a parameter, or takes over the string parameter of its name along with
             its trials. Texts configured earlier and not named here stay as they are.
-        method: `"elicit"`, `"paper"`, `"ape"`, `"opro"`, `"promptbreeder"`, `"textgrad"`, or that
-            method's settings from `ax_elicit.methods`.
+        method: `"elicit"`, `"paper"`, `"ape"`, `"opro"`, `"promptbreeder"`, `"textgrad"`,
+            `"llambo"` for an experiment without text, or that method's
+            settings from `ax_elicit.methods`.
         batch_size: How many arms are planned together, and the size of the first batch.
         random_seed: Fixes every choice but the LLM's own.
     """
@@ -45,7 +46,7 @@ def configure(
     install(
         clients.experiment_of(client),
         task=task,
-        llm=llm,
+        llm=LLM.of(llm),
         texts=texts,
         method=method,
         batch_size=batch_size,
@@ -74,7 +75,7 @@ def strategy(
     install(
         experiment,
         task=task,
-        llm=llm,
+        llm=LLM.of(llm),
         texts=texts,
         method=method,
         batch_size=batch_size,

@@ -7,16 +7,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
+from ax.api.client import Client
 from ax.core.llm_provider import LLMProvider
 
 from ax_elicit.api.evaluation import Evaluation
 from ax_elicit.errors import ElicitError, StorageError
 from ax_elicit.llm import LLM
 from ax_elicit.plugin import clients
-from ax_elicit.plugin.clients import AnyClient
+from ax_elicit.plugin.clients import Any
 from ax_elicit.plugin.journal import KEY, VERSION, check_version
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.setup import settings_of
@@ -49,7 +50,8 @@ def load(
         lasting = ["max_requests", "max_cost"]
         if run.setup.llm is None or run.setup.llm.model == llm.model:
             lasting.append("price")
-        llm = replace(llm, **{k: stored.get(k) for k in lasting if getattr(llm, k) is None})
+        kept: dict[str, Any] = {k: stored.get(k) for k in lasting if getattr(llm, k) is None}
+        llm = replace(llm, **kept)
         run.change(replace(run.setup, llm=llm, llm_settings=settings_of(llm)))
     return client
 
@@ -66,7 +68,7 @@ def _read(path: Path) -> AnyClient:
         client = clients.from_snapshot(snapshot)
         Run.find(clients.experiment_of(client))
         for index, evaluation in ours.get("evaluations", {}).items():
-            Evaluation(**evaluation).tell(client, int(index))
+            Evaluation(**evaluation).tell(cast(Client, client), int(index))
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     except ElicitError as error:

@@ -1,33 +1,87 @@
 """The command line: results on stdout, progress on stderr, errors without tracebacks."""
 
 import argparse
+import io
+import signal
 import sys
+import tomllib
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from ax_elicit.api.loop import quiet_ax
-from ax_elicit.cli import demo
-from ax_elicit.errors import ElicitError
+from ax_elicit.cli import demo, report, run, suggest
+from ax_elicit.cli.files import read_text
+from ax_elicit.errors import ElicitError, ElicitWarning
+
+#: Options of a settings file that are relative to its folder.
+_PATHS = ("seed-file", "out", "log")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments = parser.parse_args(argv)
+        if getattr(arguments, "config", None):
+            arguments = parser.parse_args([argv[0], *_settings(arguments), *argv[1:]])
+        with quiet_ax(), warnings.catch_warnings(action="ignore"):  # numerical ones, mostly
+            warnings.simplefilter("always", ElicitWarning)
+            warnings.showwarning = lambda message, *_: _say(message)
+            arguments.run(arguments)
+    except (ElicitError, OSError) as error:
+        _say(error)
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted.")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
+    return 0
+
+
+def _say(message: object) -> None:
+    print(f"ax-elicit: {message}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ax-elicit", description="Optimize prompts and other free text from scores alone."
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (demo,):
-        name = module.__name__.rpartition(".")[2]
-        summary = str(module.__doc__).partition("\n")[0]
-        command = commands.add_parser(name, help=summary, description=module.__doc__)
+    for module in (demo, run, suggest, report):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=str(module.__doc__).partition("\n")[0],
+            description=module.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def _settings(arguments: argparse.Namespace) -> list[str]:
+    """A TOML file as options, to go before those of the command line."""
+    path: Path = arguments.config
     try:
-        with quiet_ax():
-            arguments.run(arguments)
-    except ElicitError as error:
-        print(f"ax-elicit: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("ax-elicit: interrupted.", file=sys.stderr)
-        return 130
-    return 0
+        settings: dict[str, Any] = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ElicitError(f"{path} is not valid TOML: {error}") from error
+    words = []
+    for key, value in settings.items():
+        name = key.replace("_", "-")
+        if name in ("run", "config") or not hasattr(arguments, key.replace("-", "_")):
+            raise ElicitError(f"{path}: {key!r} is not an option of this command. See --help.")
+        values = value if isinstance(value, list) else [value]
+        if isinstance(value, bool):
+            words += [f"--{name}"] * value
+        elif name == "price":
+            words += ["--price", *map(str, values)]
+        else:
+            words += [f"--{name}={path.parent / str(v) if name in _PATHS else v}" for v in values]
+    return words

@@ -6,9 +6,10 @@ from functools import partial
 from ax.api.client import Client
 
 import ax_elicit
+from ax_elicit.cli import options
 from ax_elicit.demo import INSTRUCTION, LAYOUT, TASK, TICKETS
 from ax_elicit.errors import require_count, require_extra
-from ax_elicit.llm import LLM, quote
+from ax_elicit.llm import quote
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.run import Run
 
@@ -17,9 +18,7 @@ show = partial(print, flush=True)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--llm", default="local", help="the optimizer (default: local)")
-    parser.add_argument("--api-base", help="an endpoint of your own for --llm")
-    parser.add_argument("--log", help="a JSON Lines file for every request and reply")
+    options.add_llm(parser, default="local")
     parser.add_argument("--trials", type=int, default=15, help="evaluations (default: 15)")
     parser.add_argument("--random-seed", type=int, default=0, help="(default: 0)")
     parser.add_argument("--target", default="google/flan-t5-base", help="the model being prompted")
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     client = Client()
     client.configure_experiment(parameters=[])
     client.configure_optimization(objective="accuracy")
-    llm = LLM(arguments.llm, api_base=arguments.api_base, log=arguments.log)
+    llm = options.llm_of(arguments)
     ax_elicit.configure(
         client, task=TASK, llm=llm, texts=[INSTRUCTION], random_seed=arguments.random_seed
     )

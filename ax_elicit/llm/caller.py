@@ -20,7 +20,7 @@ from ax_elicit.llm.request import R, Request
 from ax_elicit.llm.settings import LLM
 from ax_elicit.llm.spend import Ledger
 from ax_elicit.llm.threads import in_background
-from ax_elicit.records import digest
+from ax_elicit.records import as_seed, digest
 
 SEND_ATTEMPTS = 6
 LONGEST_WAIT = 120.0
@@ -131,7 +131,7 @@ class Caller:
         prompt = Prompt(text, request.reply.__name__, schema, temperature, max_tokens, seed=0)
         correction = ""
         for attempt in range(request.tries):
-            seeded = replace(prompt, seed=int(digest(key, attempt), 16) % 2**31)
+            seeded = replace(prompt, seed=as_seed(digest(key, attempt)))
             try:
                 content = _finished(self._fit(request, seeded, correction, stop))
                 reply = request.reply.from_text(content)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+import pandas as pd
+
 from ax_elicit.errors import SpendLimitError
 from ax_elicit.llm.settings import LLM
 from ax_elicit.records import Record
@@ -29,6 +31,14 @@ class Spent(Record):
     failed_requests: int = 0
     bad_replies: int = 0
     rejected_drafts: int = 0
+
+
+def spend_table(entries: Iterable[Spent]) -> pd.DataFrame:
+    """Totals by round and step."""
+    columns = [name for name in Spent.model_fields if name not in ("kind", "held")]
+    table = pd.DataFrame([dict(entry) for entry in entries], columns=columns)
+    groups = table.astype({"cost": float}).groupby(["round", "step"], sort=False, as_index=False)
+    return groups.sum(skipna=False)
 
 
 class Ledger:

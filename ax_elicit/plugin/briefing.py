@@ -40,10 +40,7 @@ class Briefing:
         results = self._results
         if not results.ranked:
             return []
-        goal = results.goal
-        metrics = dict.fromkeys([*goal.metrics, *(m for c in goal.limits for m in c.weights)])
-        means = results.means.reindex(columns=list(metrics)).to_dict("index")
-        broken = goal.broken(results.means, results.status_quo)
+        broken = results.goal.broken(results.means, results.status_quo)
         tunable = results.experiment.search_space.tunable_parameters
         examples = []
         for arm in results.ranked:
@@ -56,7 +53,7 @@ class Briefing:
             }
             notes = {"breaks_a_constraint": True} if broken[arm] else {}
             notes |= {"is_baseline": True} if arm == results.status_quo else {}
-            scores = {metric: value for metric, value in means[arm].items() if value == value}
+            scores = results.summary(arm)
             examples.append(Example(text, self.rules.view(text), scores, settings, notes))
         return examples
 

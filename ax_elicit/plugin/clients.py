@@ -1,17 +1,21 @@
 """One way to reach into a `Client` and an `AxClient`."""
 
 import json
+import math
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ax.api.client import Client
 from ax.api.configs import StorageConfig
+from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
 from ax_elicit.errors import ElicitError, StorageError, require_extra
-from ax_elicit.plugin.node import ElicitNode
+from ax_elicit.plugin.llambo import LLAMBONode
+from ax_elicit.plugin.node import ElicitNode, LLMNode
 from ax_elicit.plugin.run import Run
 
 if TYPE_CHECKING:
@@ -33,7 +37,9 @@ def kind_of(client: object) -> Literal["Client", "AxClient"]:
 def experiment_of(client: "AnyClient | Experiment") -> Experiment:
     if isinstance(client, Experiment):
         return client
-    experiment = client._maybe_experiment if kind_of(client) == "Client" else client._experiment
+    experiment = getattr(
+        client, "_maybe_experiment" if kind_of(client) == "Client" else "_experiment"
+    )
     if experiment is None:
         raise ElicitError(
             "The client has no experiment yet. Call configure_experiment (on an AxClient, "
@@ -43,22 +49,27 @@ def experiment_of(client: "AnyClient | Experiment") -> Experiment:
 
 
 def strategy_of(client: AnyClient) -> GenerationStrategy | None:
-    if kind_of(client) == "Client":
+    if isinstance(client, Client):
         return client._maybe_generation_strategy
     return client._generation_strategy
 
 
 def new_strategy(experiment: Experiment) -> GenerationStrategy:
-    strategy = GenerationStrategy(nodes=[ElicitNode()])
+    strategy = GenerationStrategy(
+        nodes=[ElicitNode() if Run.of(experiment).setup.texts else LLAMBONode()]
+    )
     strategy.experiment = experiment
     return strategy
 
 
 def attach_strategy(client: AnyClient) -> None:
-    """Give the client an `ElicitNode`, unless its strategy has one, and save it all."""
+    """Give the client a node of ours, unless its strategy has one, and save it all."""
     experiment, old = experiment_of(client), strategy_of(client)
     client._save_experiment_to_db_if_possible(experiment)
-    if old and any(isinstance(node, ElicitNode) for node in old._nodes):
+    if old and any(
+        isinstance(node, LLMNode if not Run.of(experiment).setup.texts else ElicitNode)
+        for node in old._nodes
+    ):
         return
     strategy = new_strategy(experiment)
     if old:  # take its row, or the database would hold two strategies
@@ -77,6 +88,26 @@ def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
         raise ElicitError(f"There is no open trial {trial_index!r} to reject.")
     trial.mark_abandoned(reason=reason)
     client._save_or_update_trial_in_db_if_possible(experiment, trial)
+
+
+def attach_history(
+    client: Client,
+    metric: str,
+    history: Iterable[tuple[dict[str, Any], float | None, float | None]],
+) -> None:
+    """Attach a trial for each `(parameters, mean, sem)`. One whose mean is `None` stays running.
+
+    Completing trials one by one would copy all data each time.
+    """
+    experiment, rows = experiment_of(client), []
+    for parameters, mean, sem in history:
+        trial = experiment.trials[client.attach_trial(parameters)]
+        if mean is not None:
+            trial.mark_completed()
+            error = math.nan if sem is None else sem
+            rows.append(DataRow(trial.index, trial.arms[0].name, metric, metric, mean, error))
+    if rows:
+        experiment.attach_data(Data(rows))
 
 
 def to_snapshot(client: AnyClient) -> dict[str, Any]:

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
-from ax.core.optimization_config import OptimizationConfig
+from ax.core.experiment import Experiment
 from ax.core.outcome_constraint import OutcomeConstraint
 from ax.core.types import ComparisonOp
+
+from ax_elicit.errors import ElicitError
 
 #: A weighted sum of metrics.
 Weights = Mapping[str, float]
@@ -40,7 +42,12 @@ class Limit:
 class Goal:
     """The objectives, each to be maximized, and the limits."""
 
-    def __init__(self, config: OptimizationConfig) -> None:
+    def __init__(self, experiment: Experiment) -> None:
+        if (config := experiment.optimization_config) is None:
+            raise ElicitError(
+                "The experiment has no objective. Set one first, as in "
+                "client.configure_optimization(objective='accuracy')."
+            )
         self.config = config
         weights = dict(config.objective.metric_weights)
         self.metrics = list(weights)
@@ -58,6 +65,13 @@ class Goal:
         ]
         limits = " and ".join(c.expression for c in self.config.all_constraints)
         return " and ".join(aims) + (f", subject to {limits}" if limits else "")
+
+    def objective(self, metric: str) -> Weights:
+        """The objective that a metric belongs to."""
+        for weights in self.objectives:
+            if metric in weights:
+                return weights
+        raise ElicitError(f"{metric!r} is not among the objectives, which are {self.metrics}.")
 
     def broken(self, means: pd.DataFrame, status_quo: str | None) -> pd.Series:
         """How many limits each arm is known to break."""

@@ -6,13 +6,13 @@ from typing import Literal
 
 from ax.core.arm import Arm
 from ax.core.experiment import Experiment
-from ax.core.llm_provider import LLMProvider
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType
 
 from ax_elicit.errors import ElicitError, require_count
 from ax_elicit.llm import LLM
-from ax_elicit.methods import Method, method_of
-from ax_elicit.plugin.parameter import NO_TEXT, TextParameter
+from ax_elicit.methods import LLAMBO, Method, method_of
+from ax_elicit.plugin.goal import Goal
+from ax_elicit.plugin.parameter import NO_TEXT, TextParameter, fixed_values
 from ax_elicit.plugin.run import Run, supplied_texts
 from ax_elicit.plugin.setup import Setup, settings_of
 from ax_elicit.writing.rules import Rules
@@ -23,7 +23,7 @@ def install(
     experiment: Experiment,
     *,
     task: str,
-    llm: LLM | str | LLMProvider,
+    llm: LLM | None,
     texts: Iterable[Text],
     method: str | Method,
     batch_size: int,
@@ -35,17 +35,19 @@ def install(
     require_count("batch_size", batch_size)
     if random_seed is not None:
         require_count("random_seed", random_seed, 0)
-    if experiment.optimization_config is None:
-        raise ElicitError(
-            "The experiment has no objective. Set one first, as in "
-            "client.configure_optimization(objective='accuracy')."
-        )
+    goal = Goal(experiment)
     run = Run.find(experiment)
     earlier = run.setup if run else None
     given = _by_name(texts)
     all_texts = {**(earlier.texts if earlier else {}), **given}
-    if not all_texts:
-        raise ElicitError("There is no text to optimize. Pass texts=[ax_elicit.Text('prompt')].")
+    method = method_of(method)
+    if isinstance(method, LLAMBO):
+        _check_llambo(experiment, goal, method, bool(all_texts))
+    elif not all_texts:
+        raise ElicitError(
+            "There is no text to optimize. Pass texts=[ax_elicit.Text('prompt')], or for ordinary "
+            "parameters alone, method='llambo'."
+        )
     inherited = {
         name: _inherit(experiment, text, earlier) if not text.seeds else ()
         for name, text in all_texts.items()
@@ -55,17 +57,16 @@ def install(
         _check_seeds(text, task)
     if random_seed is None:
         random_seed = earlier.random_seed if earlier else secrets.randbits(31)
-    llm = LLM.of(llm)
     setup = Setup(
         task=task,
         texts=all_texts,
         inherited=inherited,
-        method=method_of(method),
+        method=method,
         batch_size=batch_size,
         random_seed=random_seed,
         client=client,
         llm=llm,
-        llm_settings=settings_of(llm),
+        llm_settings=settings_of(llm) if llm else {},
         lost_checks=earlier.lost_checks - given.keys() if earlier else frozenset(),
     )
     is_new, run = run is None, run or Run(experiment, setup)
@@ -85,7 +86,7 @@ def adopt(experiment: Experiment, name: str, value: str) -> None:
     """Add a `TextParameter`, or swap one in. This works on immutable experiments too."""
     parameter = TextParameter(name, value)
     if name in experiment.parameters:
-        parameter.db_id = experiment.parameters[name].db_id
+        parameter._db_id = experiment.parameters[name].db_id
         experiment.search_space.update_parameter(parameter)
     else:
         experiment.search_space.add_parameter(parameter)
@@ -125,6 +126,22 @@ def _check_parameter(experiment: Experiment, text: Text) -> None:
         raise ElicitError(f"Other parameters depend on {text.name!r}, so it cannot be a Text.")
 
 
+def _check_llambo(experiment: Experiment, goal: Goal, method: LLAMBO, has_texts: bool) -> None:
+    if has_texts:
+        raise ElicitError(
+            "method='llambo' is for experiments without text. For its warm start beside a text, "
+            "pass method=ax_elicit.methods.Elicit(warm_start=True)."
+        )
+    if not experiment.search_space.tunable_parameters:
+        raise ElicitError("method='llambo' needs a range or choice parameter to tune.")
+    if unknown := method.descriptions.keys() - experiment.parameters.keys():
+        raise ElicitError(f"descriptions names parameters that do not exist: {sorted(unknown)}.")
+    if method.surrogate != "gp" and (len(goal.objectives) > 1 or goal.limits):
+        raise ElicitError(
+            "An LLM surrogate handles one objective and no outcome constraints. Use surrogate='gp'."
+        )
+
+
 def _check_seeds(text: Text, task: str) -> None:
     rules = Rules(text, text.seeds, task)
     if max(map(len, text.keep), default=0) > rules.max_chars:
@@ -153,5 +170,5 @@ def _complete_status_quo(experiment: Experiment, names: Iterable[str]) -> None:
     old = experiment.status_quo
     if old is not None and (lacking := [name for name in names if name not in old.parameters]):
         del experiment._arms_by_signature[old.signature], experiment._arms_by_name[old.name]
-        seeds = {name: experiment.parameters[name].value for name in lacking}
+        seeds = {name: fixed_values(experiment.search_space)[name] for name in lacking}
         experiment.status_quo = Arm(old.parameters | seeds, old.name)

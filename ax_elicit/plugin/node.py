@@ -1,7 +1,8 @@
-"""The generation node."""
+"""The base of our generation nodes, and the node for text."""
 
-from collections.abc import Sequence
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from ax.core.data import Data
 from ax.core.experiment import Experiment
@@ -13,20 +14,22 @@ from ax.generation_strategy.transition_criterion import PausingCriterion, Transi
 from ax.storage.json_store.decoder import object_from_json
 
 from ax_elicit.errors import ElicitError
-from ax_elicit.plugin.adapter import TextArmAdapter
+from ax_elicit.plugin.adapter import ResultsAdapter
 from ax_elicit.plugin.arms import Arms
+from ax_elicit.plugin.install import adopt
+from ax_elicit.plugin.ordinary import Ordinary
 from ax_elicit.plugin.planner import Planner
 from ax_elicit.plugin.recommend import Standings
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.text_adapter import TextArmAdapter
 
 
-class ElicitNode(ExternalGenerationNode):
-    """Generates arms whose texts an LLM writes.
+class LLMNode(ExternalGenerationNode):
+    """Base of the nodes that ask an LLM. Subclasses implement `propose`.
 
-    The node holds no settings and no state: both live with the experiment, where `configure` or
+    A node holds no settings and no state: both live with the experiment, where `configure` or
     `strategy` puts them. Call one of those first, then use the node in a strategy of your own.
-    Nodes before it hold each text at its first seed, and nodes after it at the best text.
 
     Args:
         name: Unique within the strategy.
@@ -34,16 +37,26 @@ class ElicitNode(ExternalGenerationNode):
         pausing_criteria: When to stop generating for a while.
     """
 
+    default_name: ClassVar[str]
+    adapter_class: ClassVar[type[ResultsAdapter]]
+
     def __init__(
         self,
-        name: str = "Elicit",
+        name: str | None = None,
         transition_criteria: Sequence[TransitionCriterion] | None = None,
         pausing_criteria: Sequence[PausingCriterion] | None = None,
     ) -> None:
+        name = name or self.default_name
         super().__init__(name, should_deduplicate=False, transition_criteria=transition_criteria)
         self._pausing_criteria = pausing_criteria or []
-        self.fallback_specs = {}  # Sobol cannot write
+        self.fallback_specs = {}  # Sobol cannot write, and would repeat arms
         self._session = _Session()
+
+    @abstractmethod
+    def propose(
+        self, results: Results, arms: Arms, adapter: Callable[[], Any], fixed: TParameterization
+    ) -> TParameterization:
+        """A new arm with the `fixed` values. `adapter` gives the model of the latest round."""
 
     @classmethod
     def serialize_init_args(cls, obj: Any) -> dict[str, Any]:
@@ -54,16 +67,18 @@ class ElicitNode(ExternalGenerationNode):
         }
 
     @classmethod
-    def deserialize_init_args(cls, args: dict[str, Any], **registries: Any) -> dict[str, Any]:
-        return object_from_json(args, **registries)
+    def deserialize_init_args(
+        cls, args: dict[str, Any], *positional: Any, **registries: Any
+    ) -> dict[str, Any]:
+        return object_from_json(args, *positional, **registries)
 
     @property
-    def _fitted_adapter(self) -> TextArmAdapter | None:
+    def _fitted_adapter(self) -> ResultsAdapter | None:  # type: ignore[override]
         experiment = getattr(self._generation_strategy, "_experiment", None)
         if experiment is None or experiment.optimization_config is None:
             return None
         results = Results(experiment)
-        return self._session.adapter(results) if results.can_model else None
+        return self._adapter(results) if results.can_model else None
 
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
         """Ax calls this to read as well as to generate, so it asks nothing of the LLM."""
@@ -74,19 +89,16 @@ class ElicitNode(ExternalGenerationNode):
         results, run = session.results, Run.of(session.results.experiment)
         arms = Arms(results, run.setup.texts, pending_parameters)
         space = results.experiment.search_space
-        if space.parameters.keys() <= session.fixed.keys() or (
-            run.setup.texts.keys() <= session.fixed.keys() and not space.tunable_parameters
-        ):  # nothing is left to choose: the user wants this very arm
-            return {
-                name: getattr(p, "value", None) for name, p in space.parameters.items()
-            } | session.fixed
+        if {*run.setup.texts, *space.tunable_parameters} <= session.fixed.keys():
+            # Nothing is left to choose: the user wants this very arm.
+            return Ordinary(run, session.fixed).admit({}) or session.fixed
         control = results.experiment.status_quo
         if control and session.owes_control(control.parameters, arms):
             return control.parameters
         with run.working():
-            return Planner(results, arms, lambda: session.adapter(results), session.fixed).propose()
+            return self.propose(results, arms, lambda: self._adapter(results), session.fixed)
 
-    def _gen(
+    def _gen(  # type: ignore[override]
         self,
         experiment: Experiment,
         data: Data | None = None,
@@ -110,13 +122,57 @@ class ElicitNode(ExternalGenerationNode):
             }
         return generated
 
+    def _adapter(self, results: Results) -> ResultsAdapter:
+        experiment, session = results.experiment, self._session
+        run = Run.of(experiment)
+        key = (run, results.key, run.round, run.setup.key, str(experiment.search_space))
+        if session.adapter is None or session.adapter[0] != key:
+            session.adapter = (key, self.adapter_class(experiment, results))
+        return session.adapter[1]
+
+
+class ElicitNode(LLMNode):
+    """Generates arms whose texts an LLM writes. See `LLMNode` for its arguments.
+
+    Nodes before it hold each text at its first seed, and nodes after it at the best text.
+    """
+
+    default_name = "Elicit"
+    adapter_class = TextArmAdapter
+
+    def propose(
+        self,
+        results: Results,
+        arms: Arms,
+        adapter: Callable[[], TextArmAdapter],
+        fixed: TParameterization,
+    ) -> TParameterization:
+        return Planner(results, arms, adapter, fixed).propose()
+
     def should_transition_to_next_node(
         self, raise_data_required_error: bool = True
     ) -> tuple[bool, str]:
         leaves, successor = super().should_transition_to_next_node(raise_data_required_error)
         if leaves and successor != self.name:
-            self._session.hand_over(Results(self.experiment))
+            self._hand_over(Results(self.experiment))
         return leaves, successor
+
+    def _hand_over(self, results: Results) -> None:
+        """Set each text to its best value, for nodes that hold it fixed."""
+        experiment = results.experiment
+        if self._session.handed_over == (key := f"{results.key} {len(experiment.trials)}"):
+            return
+        if results.complete(results.goal.metrics):
+            arm = results.parameters(Standings(results, results.goal.objectives[0]).winner)
+        elif experiment.trials:
+            arm = next(iter(experiment.trials.values())).arms[0].parameters
+        else:
+            return
+        run = Run.of(experiment)
+        for name in run.setup.texts:
+            adopt(experiment, name, str(arm[name]))
+        run.store()
+        self._session.handed_over = key
 
 
 class _Session:
@@ -128,22 +184,14 @@ class _Session:
 
     def __init__(self) -> None:
         self.filed: set[int] = set()  # records on generator runs that have no trial yet
-        self._adapter: tuple[object, TextArmAdapter] | None = None
-        self._handed_over: str | None = None
+        self.adapter: tuple[object, ResultsAdapter] | None = None
+        self.handed_over: str | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Session, ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Session)
-
-    def adapter(self, results: Results) -> TextArmAdapter:
-        experiment = results.experiment
-        run = Run.of(experiment)
-        key = (run, results.key, run.round, run.setup.key, str(experiment.search_space))
-        if self._adapter is None or self._adapter[0] != key:
-            self._adapter = (key, TextArmAdapter(experiment, results))
-        return self._adapter[1]
 
     def owes_control(self, control: TParameterization, arms: Arms) -> bool:
         """Whether the status quo is untried and due. A `BatchTrial` adds it by itself."""
@@ -155,23 +203,6 @@ class _Session:
             and None not in control.values()
             and space.check_membership(control)
         )
-
-    def hand_over(self, results: Results) -> None:
-        """Set each text to its best value, for nodes that hold it fixed."""
-        experiment = results.experiment
-        if self._handed_over == (key := f"{results.key} {len(experiment.trials)}"):
-            return
-        if results.complete(results.goal.metrics):
-            arm = results.parameters(Standings(results, results.goal.objectives[0]).winner)
-        elif experiment.trials:
-            arm = next(iter(experiment.trials.values())).arms[0].parameters
-        else:
-            return
-        run = Run.of(experiment)
-        for name in run.setup.texts:
-            experiment.parameters[name].set_value(arm[name])
-        run.store()
-        self._handed_over = key
 
 
 def _fixed(experiment: Experiment, features: ObservationFeatures | None) -> TParameterization:

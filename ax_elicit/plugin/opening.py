@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from ax.adapter.registry import Generators
-from ax.core.experiment import Experiment
-from ax.core.observation import ObservationFeatures
-from ax.core.search_space import SearchSpace
 from ax.core.types import TParameterization
 
 from ax_elicit.plugin.briefing import Briefing
 from ax_elicit.plugin.journal import Slot
+from ax_elicit.plugin.ordinary import Ordinary
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 from ax_elicit.writing import orders
@@ -26,29 +23,6 @@ def untried_seeds(run: Run, name: str, tried: Sequence[TParameterization]) -> li
         return [seed for seed in seeds if seed not in texts]
     inherited = [text for text in run.setup.inherited[name] if text not in texts]
     return [text for text in inherited if not run.rules(name).declared_fault(text)]
-
-
-def quasi_random(
-    run: Run, count: int, skip: int, fixed: TParameterization
-) -> list[TParameterization]:
-    """The next Sobol points of the ordinary parameters, with `fixed` laid over them."""
-    space = run.experiment.search_space
-    ordinary = [p.clone() for name, p in space.parameters.items() if name not in run.setup.texts]
-    if not space.tunable_parameters.keys() - fixed.keys():
-        return [
-            {p.name: fixed.get(p.name, getattr(p, "value", None)) for p in ordinary} | fixed
-        ] * count
-    held = {name: value for name, value in fixed.items() if name not in run.setup.texts}
-    sobol = Generators.SOBOL(
-        experiment=Experiment(
-            SearchSpace(ordinary, [c.clone() for c in space.parameter_constraints])
-        ),
-        seed=run.setup.random_seed,
-        init_position=skip,
-        deduplicate=False,  # the texts differ
-    )
-    features = ObservationFeatures(held) if held else None
-    return [sobol.gen(1, fixed_features=features).arms[0].parameters | fixed for _ in range(count)]
 
 
 def opening_slots(
@@ -75,15 +49,14 @@ def opening_slots(
             written = writer.write("seed", [orders.opening(size, shown) for size in sizes])
             drafts += [draft for part in written for draft in part]
         texts[name] = drafts
-    return slots_of(run, texts, count, len(tried), fixed)
+    return slots_of(texts, Ordinary(run, fixed).first_batch(count, tried))
 
 
 def slots_of(
-    run: Run, texts: Mapping[str, Sequence[Draft]], count: int, skip: int, fixed: TParameterization
+    texts: Mapping[str, Sequence[Draft]], settings: Sequence[TParameterization]
 ) -> list[Slot]:
-    """Up to `count` slots that pair the texts' drafts in order, at quasi-random settings."""
-    settings = quasi_random(run, min(map(len, texts.values()), default=count), skip, fixed)
+    """Slots that pair settings and each text's drafts in order, as far as all of them go."""
     return [
-        Slot(parameters=parameters, drafts={name: [own[i]] for name, own in texts.items()})
-        for i, parameters in enumerate(settings)
+        Slot(parameters=parameters, drafts={n: [d] for n, d in zip(texts, drafts, strict=True)})
+        for parameters, *drafts in zip(settings, *texts.values(), strict=False)
     ]

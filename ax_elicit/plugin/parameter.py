@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 from ax.core.parameter import FixedParameter, ParameterType
-from ax.core.types import TParamValue
+from ax.core.search_space import SearchSpace
+from ax.core.types import TParameterization, TParamValue
 from numpy.typing import NDArray
 
 from ax_elicit.errors import ElicitError
@@ -47,3 +48,8 @@ class TextParameter(FixedParameter):
     @property
     def domain_repr(self) -> str:
         return "any text"
+
+
+def fixed_values(space: SearchSpace) -> TParameterization:
+    """The values of the fixed parameters and of the texts."""
+    return {name: p.value for name, p in space.parameters.items() if isinstance(p, FixedParameter)}

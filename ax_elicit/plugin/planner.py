@@ -14,15 +14,16 @@ from botorch.utils.sampling import manual_seed
 from ax_elicit import baselines
 from ax_elicit.errors import ElicitError, NoValidTextError
 from ax_elicit.methods import Paper
-from ax_elicit.plugin.adapter import TextArmAdapter
 from ax_elicit.plugin.arms import Arms
 from ax_elicit.plugin.briefing import Briefing
-from ax_elicit.plugin.journal import Plan, Round, Slot
-from ax_elicit.plugin.opening import opening_slots, quasi_random, slots_of, untried_seeds
-from ax_elicit.plugin.rebuild import rebuild
+from ax_elicit.plugin.journal import Plan, Slot
+from ax_elicit.plugin.opening import opening_slots, slots_of, untried_seeds
+from ax_elicit.plugin.ordinary import Ordinary
+from ax_elicit.plugin.rebuild import start_round
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
-from ax_elicit.records import digest
+from ax_elicit.plugin.text_adapter import TextArmAdapter
+from ax_elicit.records import as_seed, digest
 from ax_elicit.writing.writer import Draft
 
 #: With several texts, the most combinations of one slot's drafts that are ranked.
@@ -70,7 +71,7 @@ class Planner:
                 f"ax_elicit.configure again with texts=[Text({lost[0]!r}, check=..., ...)]."
             )
         if not self._opening:
-            self._start_round()
+            start_round(self._results, lambda: [*self._candidates(True), *self._arms.pending])
         candidates = self._candidates() if self._plan_holds() else []
         if not candidates:
             self._plan()
@@ -84,23 +85,11 @@ class Planner:
         return candidates[values.index(max(values))]
 
     def _seed(self, *purpose: object) -> int:
-        return int(self._run.seed(*purpose), 16) % 2**31
+        return as_seed(self._run.seed(*purpose))
 
-    def _start_round(self) -> None:
-        """Rebuild the space, if the results have changed since it was last built."""
-        run, method = self._run, self._method
-        key = digest(self._results.key, run.setup.task, method)
-        if run.round and run.round.key == key:
-            return
-        run.ledger.round = index = run.round.index + 1 if run.round else 1
-        spaces = {}
-        if isinstance(method, Paper):
-            waiting = [*self._candidates(keep_room=True), *self._arms.pending]
-            with manual_seed(self._seed("rebuild")):
-                for name in run.setup.texts:
-                    texts = [str(arm[name]) for arm in waiting]
-                    spaces[name] = rebuild(self._results, name, method, texts)
-        run.journal.append(Round(index=index, key=key, spaces=spaces))
+    def _settings(self, count: int) -> list[TParameterization]:
+        points = Ordinary(self._run, self._fixed).quasi_random(len(self._arms.tried))
+        return list(islice(points, count))
 
     def _plans(self) -> list[Plan]:
         return [plan for plan in self._run.journal.all(Plan) if plan.key == self._key]
@@ -133,10 +122,7 @@ class Planner:
             slots = self._with_leaders(slots) if self._ranks else slots
         else:
             slots = self._baseline_slots(count)
-        run.journal.append(
-            Plan(round=run.ledger.round, key=self._key, arms=len(tried), slots=slots)
-        )
-        run.replies.clear()
+        run.keep(Plan(round=run.ledger.round, key=self._key, arms=len(tried), slots=slots))
 
     def _waiting(self) -> list[TParameterization]:
         """The arms and the kept drafts that a new draft must differ from."""
@@ -153,7 +139,7 @@ class Planner:
                 targets={n: [rng.random() for _ in self._run.features(n)] for n in self._names},
                 drafts={},
             )
-            for parameters in quasi_random(self._run, count, len(self._arms.tried), self._fixed)
+            for parameters in self._settings(count)
         ]
 
     def _with_leaders(self, slots: Sequence[Slot]) -> list[Slot]:
@@ -180,7 +166,7 @@ class Planner:
                 "draft", baselines.orders(self._method, briefing.history, count, rng)
             )
             texts[name] = [draft for part in written for draft in part]
-        return slots_of(self._run, texts, count, len(self._arms.tried), self._fixed)
+        return slots_of(texts, self._settings(count))
 
     def _candidates(self, keep_room: bool = False) -> list[TParameterization]:
         """The new, valid arms that the stored slots make.

@@ -2,19 +2,23 @@
 
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 from ax.core.parameter import RangeParameter
+from ax.core.types import TParameterization
+from botorch.utils.sampling import manual_seed
 from numpy.typing import NDArray
 
 from ax_elicit.errors import ElicitWarning
 from ax_elicit.methods import Paper
 from ax_elicit.plugin.briefing import Briefing
-from ax_elicit.plugin.journal import Space
+from ax_elicit.plugin.journal import Round, Space
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
+from ax_elicit.records import as_seed, digest
 from ax_elicit.space.features import define
 from ax_elicit.space.ratings import Job
 from ax_elicit.space.selection import competitors, relative_error, to_rate
@@ -25,12 +29,30 @@ from ax_elicit.space.similarity import similarity
 SETTLED, GROWTH = 40, 1.25
 
 
-def rebuild(results: Results, name: str, method: Paper, drafts: Sequence[str]) -> Space:
-    """The space of the text `name` for a new round.
+def start_round(
+    results: Results, waiting: Callable[[], Sequence[TParameterization]] = list
+) -> None:
+    """Rebuild each text's space, if the results have changed since it was last built.
 
     Args:
-        drafts: Texts without results that the round will want rated too.
+        waiting: Gives the arms without results that the round will want rated too.
     """
+    run = Run.of(results.experiment)
+    method = run.setup.method
+    key = digest(results.key, run.setup.task, method.name, asdict(method))
+    if run.round and run.round.key == key:
+        return
+    run.ledger.round = run.round.index + 1 if run.round else 1
+    spaces = {}
+    if isinstance(method, Paper):
+        arms = waiting()
+        with manual_seed(as_seed(run.seed("rebuild"))):
+            for name in run.setup.texts:
+                spaces[name] = _rebuild(results, name, method, [str(arm[name]) for arm in arms])
+    run.journal.append(Round(index=run.ledger.round, key=key, spaces=spaces))
+
+
+def _rebuild(results: Results, name: str, method: Paper, drafts: Sequence[str]) -> Space:
     run = Run.of(results.experiment)
     briefing = Briefing(results, name)
     rng = random.Random(run.seed("define", name))

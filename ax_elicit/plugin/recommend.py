@@ -1,9 +1,11 @@
 """Ranking evaluated arms by their modelled scores. No LLM is needed."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from ax.core.types import TParameterization
 
 from ax_elicit.plugin.goal import Weights, combine
 from ax_elicit.plugin.rebuild import unit_settings
@@ -11,6 +13,33 @@ from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 from ax_elicit.space.selection import rbf
 from ax_elicit.space.similarity import similarity
+
+
+@dataclass(frozen=True)
+class Best:
+    """The arm to ship.
+
+    Attributes:
+        trial_indices: The trials that measured it.
+        observed: The mean of its measurements of the objective. It won partly by luck, so this
+            tends to flatter it.
+        modelled: The estimate of its true score, in an average period.
+        baseline: The parameters of the status quo, or else of the first seed.
+        lift: By how much it beats the baseline, in the objective's units. Positive is better, also
+            when minimizing.
+        lift_interval: The 95% interval of the lift.
+        feasible: The probability that it meets the outcome constraints.
+    """
+
+    parameters: TParameterization
+    arm_name: str
+    trial_indices: tuple[int, ...]
+    observed: float
+    modelled: float
+    baseline: TParameterization
+    lift: float
+    lift_interval: tuple[float, float]
+    feasible: float
 
 
 class Standings:
@@ -46,6 +75,22 @@ class Standings:
     def winner(self) -> str:
         return str(self.contenders["modelled"].round(12).idxmax())
 
+    def best(self, sign: int) -> Best:
+        """The winner, with its scores multiplied by `sign`."""
+        arm = self.winner
+        row, lifts, i = self.table.loc[arm], self.effects.lifts, self.arms.index(arm)
+        return Best(
+            parameters=self._results.parameters(arm),
+            arm_name=arm,
+            trial_indices=tuple(int(t) for t, name in self._results.observed.index if name == arm),
+            observed=sign * float(row["observed"]),
+            modelled=sign * float(row["modelled"]),
+            baseline=self._results.parameters(self.baseline),
+            lift=float(lifts.mean[i]),
+            lift_interval=lifts.interval(i),
+            feasible=float(row["feasible"]),
+        )
+
     def _find_baseline(self, arms: list[str]) -> str:
         if self._results.status_quo in arms:
             return str(self._results.status_quo)
@@ -67,7 +112,8 @@ class Standings:
         rated = np.isfinite(X).all(axis=1)
         features = np.eye(len(arms))  # an arm with no ratings yet resembles no other
         features[np.ix_(rated, rated)] = rbf(X[rated])
-        kernels = [np.mean(wordings, axis=0), *([features] if X.shape[1] else [])]
+        kernels = [np.mean(wordings, axis=0)] if wordings else []
+        kernels += [features] if X.shape[1] else []
         return [pd.DataFrame(K, index=arms, columns=arms) for K in kernels]
 
     def _feasible(self) -> pd.Series:

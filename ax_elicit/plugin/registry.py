@@ -10,6 +10,7 @@ from ax.storage.sqa_store.with_db_settings_base import Decoder, Encoder
 
 from ax_elicit.plugin.install import adopt
 from ax_elicit.plugin.journal import KEY, Head, unpack
+from ax_elicit.plugin.llambo import LLAMBONode, WarmStartNode
 from ax_elicit.plugin.node import ElicitNode
 from ax_elicit.plugin.parameter import TextParameter
 
@@ -18,11 +19,13 @@ CORE_ENCODER_REGISTRY[TextParameter] = lambda parameter: {
     "name": parameter.name,
     "value": parameter.value,
 }
-CORE_ENCODER_REGISTRY[ElicitNode] = lambda node: {
-    "__type": "ElicitNode",
-    **node.serialize_init_args(node),
-}
-CORE_DECODER_REGISTRY.update(TextParameter=TextParameter, ElicitNode=ElicitNode)
+CORE_DECODER_REGISTRY["TextParameter"] = TextParameter
+for _node in (ElicitNode, LLAMBONode, WarmStartNode):
+    CORE_DECODER_REGISTRY[_node.__name__] = _node
+    CORE_ENCODER_REGISTRY[_node] = lambda node: {
+        "__type": type(node).__name__,
+        **node.serialize_init_args(node),
+    }
 
 
 def _extend_sql() -> None:
@@ -37,7 +40,7 @@ def _extend_sql() -> None:
     def parameter_to_sqa(self: Any, parameter: Parameter) -> Any:
         if isinstance(parameter, TextParameter):
             db_id, parameter = parameter.db_id, TextParameter(parameter.name)
-            parameter.db_id = db_id
+            parameter._db_id = db_id
         return encode(self, parameter)
 
     @wraps(decode)
@@ -48,8 +51,8 @@ def _extend_sql() -> None:
                 adopt(experiment, name, value)
         return experiment
 
-    Encoder.parameter_to_sqa = parameter_to_sqa
-    Decoder.experiment_from_sqa = experiment_from_sqa
+    Encoder.parameter_to_sqa = parameter_to_sqa  # type: ignore[method-assign]
+    Decoder.experiment_from_sqa = experiment_from_sqa  # type: ignore[method-assign]
 
 
 if Decoder is not None:  # Ax's SQL store is optional

@@ -11,7 +11,6 @@ from ax.core.trial_status import STATUSES_EXPECTING_DATA
 from ax.core.types import TParameterization
 from numpy.typing import NDArray
 
-from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.goal import Goal, Weights, combine
 from ax_elicit.plugin.periods import periods
 from ax_elicit.records import digest
@@ -28,10 +27,8 @@ class Results:
     """
 
     def __init__(self, experiment: Experiment, data: Data | None = None) -> None:
-        if experiment.optimization_config is None:
-            raise ElicitError("The experiment has no objective.")
         self.experiment = experiment
-        self.goal = Goal(experiment.optimization_config)
+        self.goal = Goal(experiment)
         self.status_quo = experiment.status_quo.name if experiment.status_quo else None
         rows = _usable(experiment, (experiment.lookup_data() if data is None else data).df)
         table = rows.pivot(index=_INDEX, columns="metric_signature")
@@ -99,6 +96,13 @@ class Results:
     def means(self) -> pd.DataFrame:
         """The adjusted metrics by arm, averaged over repeats."""
         return self.adjusted.groupby("arm_name", sort=False).mean()
+
+    def summary(self, arm: str) -> dict[str, float]:
+        """An arm's means on the metrics that the goal names."""
+        goal, means = self.goal, self.means
+        metrics = [*goal.metrics, *(metric for limit in goal.limits for metric in limit.weights)]
+        values = {metric: float(means.at[arm, metric]) for metric in metrics if metric in means}
+        return {metric: value for metric, value in values.items() if not np.isnan(value)}
 
     @cached_property
     def ranked(self) -> list[str]:

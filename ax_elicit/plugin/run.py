@@ -11,6 +11,7 @@ from ax_elicit.errors import ElicitError, NoValidTextError, StorageError
 from ax_elicit.llm import BadReply, Caller, Ledger, Spent
 from ax_elicit.methods import Elicit, Paper
 from ax_elicit.plugin.journal import KEY, Head, Journal, Plan, Round, pack, unpack
+from ax_elicit.plugin.parameter import fixed_values
 from ax_elicit.plugin.setup import Setup
 from ax_elicit.records import digest
 from ax_elicit.space.features import Feature
@@ -74,7 +75,7 @@ class Run:
 
     def change(self, setup: Setup) -> None:
         """Switch to `setup`, unless its LLM cannot be used."""
-        self._caller = setup.llm and Caller(setup.llm, self.ledger, self.replies)
+        self._caller = Caller(setup.llm, self.ledger, self.replies) if setup.llm else None
         self.setup = setup
         self._rules.clear()
 
@@ -113,6 +114,11 @@ class Run:
         """A seed that is the same when unfinished work is taken up again, and new afterwards."""
         return digest(self.setup.random_seed, len(self.journal.all(Plan)), *purpose)
 
+    def keep(self, plan: Plan) -> None:
+        """Store finished work, whose replies are then no longer needed."""
+        self.journal.append(plan)
+        self.replies.clear()
+
     def rate(self, name: str, jobs: Sequence[Job], batch: int | None = None) -> None:
         """Get the ratings that are missing. With none missing, no LLM is needed."""
         if not any(self.ratings.missing(jobs)):
@@ -141,7 +147,9 @@ class Run:
     def store(self) -> None:
         """Bring the experiment's properties up to date, also in its database."""
         experiment = self.experiment
-        values = {name: experiment.parameters[name].value for name in self.setup.texts}
+        values = {
+            name: str(fixed_values(experiment.search_space)[name]) for name in self.setup.texts
+        }
         state = (self.journal.count, self.setup.stored, values, len(self.replies), self._setbacks)
         if state == self._stored:
             return

@@ -131,7 +131,7 @@ class TextToFeatures(Transform):
     ) -> list[ObservationFeatures]:
         for embedding in self.config["embeddings"]:
             for point in (o.parameters for o in observation_features):
-                text = embedding.decode(float(point.get(embedding.id_column, 0)))
+                text = embedding.decode(float(point.get(embedding.id_column) or 0))
                 if text is not None:
                     for column in (*embedding.columns, embedding.id_column):
                         point.pop(column, None)

@@ -1,0 +1,33 @@
+"""Ax analyses of a run, for `client.compute_analyses`. None of them calls the LLM."""
+
+from ax_elicit.analysis.base import StoryAnalysis
+from ax_elicit.analysis.features import FeatureEffects, FeatureHistory, FeatureMap
+from ax_elicit.analysis.progress import Progress, Spend, Verdict
+from ax_elicit.analysis.texts import BestDiff, Lineage
+
+__all__ = [
+    "BestDiff",
+    "FeatureEffects",
+    "FeatureHistory",
+    "FeatureMap",
+    "Lineage",
+    "Progress",
+    "Spend",
+    "Verdict",
+    "overview",
+]
+
+
+def overview(metric: str | None = None) -> list[StoryAnalysis]:
+    """All of them, in reading order."""
+    kinds = (
+        Verdict,
+        BestDiff,
+        Progress,
+        FeatureEffects,
+        FeatureMap,
+        FeatureHistory,
+        Lineage,
+        Spend,
+    )
+    return [kind(metric) for kind in kinds]

@@ -1,0 +1,106 @@
+"""How the run is going, and what it has cost."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import pandas as pd
+import plotly.graph_objects as go
+from ax.core.analysis_card import AnalysisCard
+
+from ax_elicit.analysis.base import BLUE, GREY, ORANGE, StoryAnalysis, label, number
+from ax_elicit.llm import Spent
+from ax_elicit.llm.spend import spend_table
+from ax_elicit.plugin.story import Story
+
+
+def verdict(story: Story) -> str:
+    """What the data says about the winner, in words."""
+    best = story.best
+    low, high = (number(end, signed=True) for end in best.lift_interval)
+    is_status_quo = story.standings.baseline == story.results.status_quo
+    baseline = (
+        "the status quo" if is_status_quo else "the first seed" if story.texts else "the first arm"
+    )
+    lift = f"{number(best.lift, signed=True)} (95% interval {low} to {high})"
+    if best.arm_name == story.standings.baseline:
+        words = f"Nothing has beaten {baseline} yet."
+    elif best.lift_interval[0] > 0:
+        words = f"The winner beats {baseline}, with a lift of {lift}."
+    elif best.lift_interval[1] < 0:
+        words = f"The winner scores worse than {baseline}, which breaks a constraint: {lift}."
+    else:
+        words = (
+            f"The data cannot yet tell the winner from {baseline}: its lift is {lift}. "
+            "Measuring both again would narrow the interval."
+        )
+    if best.feasible < 0.9:
+        words += f" It meets the constraints with a probability of only {best.feasible:.0%}."
+    return words
+
+
+class Verdict(StoryAnalysis):
+    """The arm to ship, and whether the data can tell it from the baseline."""
+
+    def cards(self, story: Story) -> Iterator[AnalysisCard]:
+        if not story.has_results:
+            return
+        title = f"The best arm for {story.label}"
+        yield self._html(title, verdict(story), pd.DataFrame([asdict(story.best)]), "verdict")
+
+
+class Progress(StoryAnalysis):
+    """Each trial's score, with the estimate of its arm's true score and a 95% interval."""
+
+    def cards(self, story: Story) -> Iterator[AnalysisCard]:
+        if not story.has_results:
+            return
+        table = story.standings.table
+        df = story.trials.dropna(subset="observed").join(table[["modelled", "sd"]], on="arm")
+        eligible = df["modelled"].where(df["arm"].isin(story.standings.contenders.index))
+        df = df.assign(
+            modelled=story.sign * df["modelled"], best=story.sign * eligible.cummax().ffill()
+        )
+        hover = [
+            "<br>".join(label(f"{k}: {v}") for k, v in story.results.parameters(arm).items())
+            for arm in df["arm"]
+        ]
+        points = {"x": df["trial"], "mode": "markers", "hovertext": hover}
+        errors = {"array": 1.96 * df["sd"], "thickness": 1, "width": 0, "color": "#9cc0e0"}
+        figure = go.Figure()
+        figure.add_scatter(
+            y=df["modelled"], name="modelled", error_y=errors, marker_color=BLUE, **points
+        )
+        figure.add_scatter(
+            y=df["observed"],
+            name="observed",
+            marker={"color": GREY, "symbol": "x-thin-open"},
+            **points,
+        )
+        figure.add_scatter(
+            x=df["trial"],
+            y=df["best"],
+            name="best so far",
+            mode="lines",
+            line={"color": ORANGE, "shape": "hv"},
+        )
+        figure.update_layout(xaxis_title="trial", yaxis_title=label(story.label))
+        better = "Higher" if story.sign > 0 else "Lower"
+        subtitle = f"{better} is better. Modelled scores use all results, and have 95% intervals."
+        yield self._plot(f"Progress of {story.label}", subtitle, df, figure)
+
+
+class Spend(StoryAnalysis):
+    """Requests, tokens and cost by step. The card's data frame has them by round as well."""
+
+    def cards(self, story: Story) -> Iterator[AnalysisCard]:
+        df = spend_table(story.run.journal.all(Spent))
+        if df.empty:
+            return
+        steps = (
+            df.drop(columns="round").groupby("step", sort=False, as_index=False).sum(skipna=False)
+        )
+        cost = df["cost"].sum(skipna=False)
+        tokens = df["prompt_tokens"].sum() + df["completion_tokens"].sum()
+        price = "The model has no known price." if pd.isna(cost) else f"They cost ${cost:,.4f}."
+        subtitle = f"{df['requests'].sum():,} requests with {tokens:,} tokens. {price}"
+        yield self._html("Spend", subtitle, df, "spend", steps=steps.to_dict("records"))

@@ -1,0 +1,75 @@
+"""Reading a column of numbers as people write them, without guessing."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+
+from ax_elicit.cli.sheets import is_blank
+
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "pending", "tbd"}
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(?:e[-+]?\d{1,3})?", re.I)
+#: Could be a whole number with a thousands separator, or have three decimals.
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _bare(cell: object) -> str:
+    text = re.sub(r"[\s'’%$€£¥]", "", str(cell)).replace("−", "-")
+    return re.sub(r"^\((.*)\)$", r"-\1", text)
+
+
+def _decimal_mark(text: str) -> str | None:
+    """The decimal mark that a number proves to be in use, if it does."""
+    marks = re.findall("[.,]", text)
+    if not marks or _EITHER.fullmatch(text):
+        return None
+    return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
+
+
+def read_numbers(
+    cells: Sequence[object], separator: str, whole: bool, fail: Callable[[int, str], Exception]
+) -> list[float | None]:
+    """The cells as numbers, and `None` where there is none. A percentage becomes a fraction.
+
+    Args:
+        separator: The file's. Semicolons suggest decimal commas.
+        whole: The numbers are counts, so that 1,234 and 1.234 are both 1234.
+        fail: Makes the error for the cell at an index.
+    """
+    texts = {
+        i: _bare(cell)
+        for i, cell in enumerate(cells)
+        if not is_blank(cell) and str(cell).strip().casefold() not in _MISSING
+    }
+    for i, text in texts.items():
+        if not _NUMBER.fullmatch(text):
+            raise fail(i, "is not a number")
+    written = {i: text for i, text in texts.items() if isinstance(cells[i], str)}
+    proven = {_decimal_mark(text) for text in written.values()} - {None}
+    values: list[float | None] = [None] * len(cells)
+    for i, text in texts.items():
+        mark = _decimal_mark(text) if i in written else "."
+        if mark is None and _EITHER.fullmatch(text):
+            if whole:
+                mark = ".,".replace(text[-4], "")
+            elif len(proven) == 1:
+                (mark,) = proven
+            elif not proven and text[-4] == "." and separator != ";":
+                mark = "."
+            else:
+                raise fail(i, "could have decimals or thousands; write it without that doubt")
+        mark = mark or "."
+        grouping = re.escape(".,".replace(mark, ""))
+        if re.search(grouping, text) and not re.fullmatch(
+            rf"[-+]?\d{{1,3}}({grouping}\d{{2,3}})*{grouping}\d{{3}}([{mark}]\d*)?", text
+        ):
+            raise fail(i, "is not a number")
+        exact = Decimal(re.sub(grouping, "", text).replace(",", "."))
+        values[i] = value = float(exact / 100 if "%" in str(cells[i]) else exact)
+        if not math.isfinite(value) or (whole and (value % 1 or value < 0)):
+            raise fail(i, "is not a count" if whole else "is too large")
+    percentages = [values[i] or 0.0 for i in texts if "%" in str(cells[i])]
+    for i in texts if percentages else ():
+        if "%" not in str(cells[i]) and abs(values[i] or 0) > max(1, *map(abs, percentages)):
+            raise fail(i, "has no % sign, unlike others in its column")
+    return values

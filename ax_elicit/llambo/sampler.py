@@ -1,0 +1,102 @@
+"""Asking the LLM for configurations: with no history, or for a target score."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic import Field, create_model
+
+from ax_elicit.llambo.problem import PROBLEM, Configuration, Observation, Problem, rounded
+from ax_elicit.llm import Caller, Reply, Request, TooLong, template
+
+PROPOSE = template(
+    PROBLEM
+    + """
+{% if avoid %}
+
+Already tried or under way, so do not repeat them:
+{% for configuration in avoid %}
+{{ configuration | quote }}
+{% endfor %}
+{% endif %}
+
+{% if not examples %}
+From what you know of such problems, propose {{ count }} configurations to try first. Each should \
+be a plausible optimum, and they should differ clearly from each other.
+{% elif target is none %}
+Propose {{ count }} new configurations that would serve the goal better than those tested.
+{% else %}
+Propose {{ count }} new configurations that would each reach {{ target | quote }}.
+{% endif %}
+Stay within the ranges, avoid their very ends without a reason, and use precise values.
+Reply with JSON only: {"configurations": [{<parameter name>: <value>, ...}, ...]}
+{% if variation %}
+(Independent attempt {{ variation }}.)
+{% endif %}
+"""
+)
+
+#: Turns a configuration within the ranges into a new, whole arm, or rejects it.
+Admit = Callable[[Configuration], Configuration | None]
+
+
+def target_score(history: Sequence[Observation], alpha: float) -> float:
+    """The best score plus `alpha` times the observed range, or times its size if there is none."""
+    scores = [seen.score for seen in history]
+    return max(scores) + alpha * (max(scores) - min(scores) or abs(max(scores)) or 1.0)
+
+
+def propose(
+    caller: Caller,
+    problem: Problem,
+    admit: Admit,
+    count: int,
+    rng: random.Random,
+    history: Sequence[Observation] = (),
+    target: dict[str, float] | None = None,
+    avoid: Sequence[Configuration] = (),
+) -> list[Configuration]:
+    """Up to `count` valid new arms. With no `history`, this is the warm start."""
+    method, found = problem.method, list[Configuration]()
+    requests = min(method.shuffles, count) if history else 1
+    each = -(-count // requests)
+    properties = {problem.aliases[d.name]: d.schema() for d in problem.dimensions}
+    shape: dict[str, Any] = {"minItems": each, "maxItems": each}
+    shape["items"] = {"type": "object", "properties": properties}
+    reply = create_model(
+        "Configurations", __base__=Reply, configurations=(list[Any], Field(json_schema_extra=shape))
+    )
+    step = "sample" if history else "warm start"
+    for attempt in range(1 + (method.retries if history else max(method.retries, 2))):
+        fields = {
+            "problem": problem,
+            "count": each,
+            "target": target and {name: rounded(value, 6) for name, value in target.items()},
+            "avoid": [problem.shown(arm) for arm in [*avoid, *found][-method.history :]],
+        }
+        answers = caller.ask(
+            [
+                Request(
+                    step,
+                    PROPOSE,
+                    reply,
+                    fields | {"variation": attempt * requests + i},
+                    examples=problem.examples(rng.sample(history, len(history))),
+                    reply_tokens=16 + each * sum(12 + len(name) // 2 for name in properties),
+                    tries=1,
+                )
+                for i in range(requests)
+            ]
+        )
+        for answer in answers:
+            if isinstance(answer, TooLong):
+                raise answer.about("The task description")
+            for proposed in getattr(answer, "configurations", ()):
+                values = problem.read(proposed)
+                if (arm := values and admit(values)) and arm not in found:
+                    found.append(arm)
+                else:
+                    caller.ledger.add(step, rejected_drafts=1)
+        if len(found) >= (-(-count // 2) if history else count):
+            break
+    return found[:count]

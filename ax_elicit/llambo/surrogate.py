@@ -1,0 +1,103 @@
+"""The LLM as a surrogate model, from sampled predictions."""
+
+import random
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, create_model
+from scipy.special import ndtr
+
+from ax_elicit.llambo.problem import PROBLEM, Configuration, Observation, Problem, rounded
+from ax_elicit.llm import BadReply, Caller, Reply, Request, TooLong, template
+
+Array = NDArray[np.float64]
+SMALLEST_STD = 1e-5
+TOP_SHARE = 0.25
+
+PREDICT = template(
+    PROBLEM
+    + """
+
+New configurations:
+{% for candidate in candidates %}
+{{ loop.index }}. {{ candidate | quote }}
+{% endfor %}
+
+{% if generative %}
+For each new configuration, give the probability from 0 to 1 that it is among the best 25%.
+{% else %}
+For each new configuration, predict its score, on the scale of those above, where higher is better.
+{% endif %}
+Reply with JSON only, with {{ candidates | length }} numbers in their order: {"predictions": [...]}
+"""
+)
+
+
+def sample_predictions(
+    caller: Caller,
+    problem: Problem,
+    history: Sequence[Observation],
+    candidates: Sequence[Configuration],
+    rng: random.Random,
+) -> Array:
+    """`samples x len(candidates)` predictions, each row from a request of its own.
+
+    They are scores, or for the generative surrogate probabilities of being in the top quarter.
+    """
+    method, n = problem.method, len(candidates)
+    generative = method.surrogate == "generative"
+    cut = np.quantile([seen.score for seen in history], 1 - TOP_SHARE)
+    examples = [
+        {"configuration": problem.shown(seen.configuration)}
+        | (
+            {"among_best": bool(seen.score >= cut)}
+            if generative
+            else {"score": rounded(seen.score, 6)}
+        )
+        for seen in rng.sample(history, len(history))
+    ]
+    number = Field(ge=0, le=1) if generative else Field(allow_inf_nan=False)
+    row = (list[Annotated[float, number]], Field(min_length=n, max_length=n))  # type: ignore[valid-type]
+    reply = create_model("Predictions", __base__=Reply, predictions=row)
+    fields = {
+        "problem": problem,
+        "candidates": [problem.shown(candidate) for candidate in candidates],
+        "generative": generative,
+    }
+    answers = caller.ask(
+        [
+            Request(
+                "predict",
+                PREDICT,
+                reply,
+                fields,
+                rng.sample(examples, len(examples))
+                if method.surrogate == "monte_carlo"
+                else examples,
+                sample=i,
+                reply_tokens=16 + 16 * n,
+                tries=1,
+            )
+            for i in range(method.predictions)
+        ]
+    )
+    if isinstance(answers[0], TooLong):
+        raise answers[0].about("The task description")
+    rows = [answer.model_dump()["predictions"] for answer in answers if isinstance(answer, Reply)]
+    if not rows:
+        raise BadReply(f"The LLM gave no valid predictions: {answers[0]}.")
+    return np.array(rows)
+
+
+def acquisition(problem: Problem, history: Sequence[Observation], predictions: Array) -> Array:
+    """The probability of being in the top quarter, or else Gaussian expected improvement."""
+    mean = predictions.mean(axis=0)
+    if problem.method.surrogate == "generative":
+        return mean
+    scores = [seen.score for seen in history]
+    unit = np.ptp(scores) or abs(scores[0]) or 1.0  # the floor must suit scores of any size
+    std = np.maximum(predictions.std(axis=0) / unit, SMALLEST_STD)
+    z = (mean - max(scores)) / unit / std
+    return std * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))

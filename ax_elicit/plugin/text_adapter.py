@@ -1,0 +1,159 @@
+"""The Ax adapter over text arms."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from ax.adapter.registry import MBM_X_trans, Y_trans
+from ax.adapter.transforms.derelativize import Derelativize
+from ax.adapter.transforms.standardize_y import StandardizeY
+from ax.core.types import TParameterization
+from ax.generators.torch.botorch_modular.generator import BoTorchGenerator
+from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
+from ax.generators.torch.botorch_modular.utils import ModelConfig
+from ax.utils.common.constants import Keys
+from numpy.typing import NDArray
+
+from ax_elicit.methods import Elicit, Paper
+from ax_elicit.plugin.adapter import ResultsAdapter
+from ax_elicit.plugin.goal import Weights
+from ax_elicit.plugin.journal import Slot
+from ax_elicit.plugin.parameter import fixed_values
+from ax_elicit.plugin.realize import realize
+from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.transform import Embedding, TextToFeatures
+from ax_elicit.space.gp import TextGP
+
+#: The most arms that a feature's effect is averaged over.
+EFFECT_ARMS = 100
+_PUBLISHED_SEARCH: dict[str, Any] = {"num_restarts": 20, "raw_samples": 512, "sequential": False}
+#: Writers miss their targets by far more than a light search does.
+_LIGHT_SEARCH: dict[str, Any] = {"num_restarts": 2, "raw_samples": 64, "options": {"maxiter": 5}}
+
+
+class TextArmAdapter(ResultsAdapter):
+    """A BoTorch model of the experiment's results in the space of its latest round.
+
+    It predicts, cross-validates and feeds analyses like any `TorchAdapter`, with texts as
+    parameter values. It also embeds texts, and turns feature vectors into new ones. See
+    `ResultsAdapter` for its arguments.
+    """
+
+    generator: BoTorchGenerator
+
+    def _model(self) -> dict[str, Any]:
+        results = self._results
+        run = Run.of(results.experiment)
+        self._method = run.setup.method if isinstance(run.setup.method, Paper) else Elicit()
+        arms = [results.parameters(arm) for arm in results.means.index]
+        self.embeddings = {
+            name: Embedding(run, name, [str(arm[name]) for arm in arms]) for name in run.setup.texts
+        }
+        ends = np.cumsum([len(e.columns) + 1 for e in self.embeddings.values()])
+        text_kernel = self._method.text_kernel or not all(
+            embedding.features for embedding in self.embeddings.values()
+        )
+        similarities = {
+            int(end) - 1: e.similarity
+            for end, e in zip(ends, self.embeddings.values(), strict=True)
+        }
+        model = ModelConfig(
+            TextGP, {"similarities": similarities, "text_kernel": text_kernel}, name="TextGP"
+        )
+        y_transforms = Y_trans if text_kernel else [Derelativize, StandardizeY]
+        return {
+            "generator": BoTorchGenerator(surrogate_spec=SurrogateSpec(model_configs=[model])),
+            "transforms": [TextToFeatures, *MBM_X_trans, *y_transforms],
+            "transform_configs": {"TextToFeatures": {"embeddings": list(self.embeddings.values())}},
+        }
+
+    def embed(self, name: str, texts: Sequence[str]) -> NDArray[np.float64]:
+        """The ratings of `texts` on `embeddings[name].features`. New texts cost a request."""
+        return self.embeddings[name].ratings(texts)
+
+    def targets(
+        self, n: int, pending: Sequence[TParameterization], fixed: TParameterization
+    ) -> list[Slot]:
+        """`n` points of high joint acquisition value, as slots that have no drafts yet."""
+        written = {name: e for name, e in self.embeddings.items() if name not in fixed}
+        tunable = self._search_space.tunable_parameters.keys() - fixed.keys()
+        search = _PUBLISHED_SEARCH if self._method.exact_fits else _LIGHT_SEARCH
+        if tunable:  # these are used as found, and mixed optimizers take other options
+            search = {"num_restarts": 8, "raw_samples": 256}
+        if not tunable and not any(embedding.features for embedding in written.values()):
+            points: list[dict[str, Any]] = [fixed_values(self._search_space) | fixed] * n
+        else:
+            generated = self._generate(n, pending, fixed, **search)
+            points = [arm.parameters | fixed for arm in generated.arms]
+            if self._search_space.is_hierarchical:  # Ax has moved our columns to the metadata
+                metadata: Any = generated.candidate_metadata_by_arm_signature
+                for point, arm in zip(points, generated.arms, strict=True):
+                    full = metadata[arm.signature][Keys.FULL_PARAMETERIZATION]
+                    point |= {c: full[c] for e in written.values() for c in e.columns if c in full}
+        ordinary = self._search_space.parameters.keys() - written.keys()
+        return [
+            Slot(
+                parameters={name: value for name, value in point.items() if name in ordinary},
+                targets={
+                    name: self.embed(name, [point[name]])[0].tolist()
+                    if name in point
+                    else [point[column] for column in embedding.columns]
+                    for name, embedding in written.items()
+                },
+                drafts={},
+            )
+            for point in points
+        ]
+
+    def realize(
+        self, slots: Sequence[Slot], pending: Sequence[TParameterization] = ()
+    ) -> list[Slot]:
+        """Have the LLM write new texts to meet the slots' targets."""
+        return realize(self._results, self.embeddings, self._method, slots, pending)
+
+    def acquisition_values(
+        self, candidates: Sequence[TParameterization], pending: Sequence[TParameterization]
+    ) -> list[float]:
+        """The value of evaluating each candidate in addition to the pending arms."""
+        for name, embedding in self.embeddings.items():  # in one batch
+            embedding.encode([str(arm[name]) for arm in (*candidates, *pending)])
+        return super().acquisition_values(candidates, pending)
+
+    def feature_importances(self, metric_signature: str) -> dict[str, float]:
+        """Inverse lengthscales that sum to 1. The wording has none, and is left out."""
+        model = self._metric_model(metric_signature)
+        ids = {embedding.id_column for embedding in self.embeddings.values()}
+        inverse = 1 / model.covar_module.lengthscale.detach().flatten()
+        shares = inverse[inverse > 0] / inverse.sum()
+        return dict(zip((p for p in self.parameters if p not in ids), shares.tolist(), strict=True))
+
+    def effects(self, name: str, weights: Weights) -> list[tuple[float, float]]:
+        """For each feature of a text, what raising it does to a weighted sum of metrics.
+
+        That is the mean and the standard deviation of the change from the feature's lowest rating
+        so far to its highest, averaged over the arms.
+        """
+        surrogate = self.generator.surrogate
+        scales = cast(StandardizeY, self.transforms["StandardizeY"]).Ystd
+        X = surrogate.Xs[0][-EFFECT_ARMS:].clone()
+        for embedding in self.embeddings.values():  # the same unwritten text on both sides
+            X[:, self.parameters.index(embedding.id_column)] = 0
+        contrast = torch.tensor([-1.0, 1.0]).double().repeat_interleave(len(X)) / len(X)
+        effects = []
+        for column in map(self.parameters.index, self.embeddings[name].columns):
+            pairs, seen = X.repeat(2, 1), surrogate.Xs[0][:, column]
+            pairs[: len(X), column], pairs[len(X) :, column] = seen.min(), seen.max()
+            mean = variance = 0.0
+            for metric, weight in weights.items():
+                with torch.no_grad():
+                    joint = self._metric_model(metric).posterior(pairs).distribution
+                    mean += weight * scales[metric] * float(contrast @ joint.mean)
+                    spread = float(contrast @ joint.covariance_matrix @ contrast)
+                variance += (weight * scales[metric]) ** 2 * max(spread, 0.0)
+            effects.append((mean, variance**0.5))
+        return effects
+
+    def _metric_model(self, metric: str) -> Any:
+        model = self.generator.surrogate.model
+        return getattr(model, "models", [model])[self.outcomes.index(metric)]

@@ -1,0 +1,91 @@
+"""The benchmarks run end to end, on a little data."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from benchmarks import protocol
+from benchmarks.__main__ import main
+from benchmarks.diagnostics import cka
+from benchmarks.runner import finished
+from tests.server import KEY, Say
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("AX_ELICIT_RUNS", str(tmp_path / "runs"))
+    return tmp_path / "runs"
+
+
+def test_the_simulation_shares_first_batches_and_resumes(runs, capsys):
+    command = ["simulation", "--sizes", "short", "--methods", "elicit", "opro", "gepa", "--seeds"]
+    main([*command, "1"])
+    main([*command, "2"])
+    results = [result for _, result in finished("simulation")]
+    assert len(results) == 6
+    assert results[0]["scores"][:5] == results[1]["scores"][:5] == results[2]["scores"][:5]
+    assert all(len(result["scores"]) == 30 and result["requests"] for result in results)
+    assert "wins or ties" in capsys.readouterr().out
+    assert (runs / "simulated-short.png").exists()
+
+
+def test_replay_takes_any_folder(tmp_path, capsys):
+    rng = random.Random(0)
+    with (tmp_path / "task.jsonl").open("w") as file:
+        for i in range(60):
+            x = rng.random()
+            row = {
+                "method": "m",
+                "prompt": f"Text {i}",
+                "score": x,
+                "features": [x] if i < 12 else None,
+            }
+            print(json.dumps(row), file=file)
+    main(["replay", "--histories", str(tmp_path), "--seeds", "1"])
+    assert finished("replay_surrogate")[0][1]["elicit"] < 0.2
+    assert "random at 30" in capsys.readouterr().out
+
+
+def test_the_papers_protocol_estimates_first_and_then_runs(server, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    examples = [{"input": f"Question {i}?", "target": "(B)"} for i in range(6)]
+    (tmp_path / "bbh").mkdir()
+    (tmp_path / "bbh/snarks.json").write_text(json.dumps({"examples": examples}))
+
+    def target(call):
+        if call.kind == "chat":
+            polite = call.body["messages"][0]["content"].count("politely") > 3
+            return Say(f"A hard one. The answer is ({'AB'[polite]}).")
+
+    server.behave = target
+    command = ["protocol", "--llm", "openai/gpt-4o", "--target", "openai/gpt-4o-mini"]
+    command += ["--data", str(tmp_path), "--tasks", "snarks", "--methods", "elicit", "ape"]
+    command += ["--seeds", "1", "--trials", "10", "--questions", "3"]
+    main(command)
+    assert "tokens, $" in capsys.readouterr().out
+    assert not server.calls
+    main([*command, "--yes"])
+    for _, result in finished("protocol"):
+        assert result["scores"] == [float(text.count("politely") > 3) for text in result["texts"]]
+    assert len(finished("protocol")) == 2
+
+
+@pytest.mark.parametrize(
+    ("task", "reply", "answer"),
+    [
+        ("gsm8k", "First 3, so $1,250.00.", " 1250"),
+        ("mmlu", "A good question. Answer: C", "C"),
+        ("formal_fallacies", "It looks valid, but it is Invalid.", "invalid"),
+    ],
+)
+def test_answers_are_taken_by_pattern(task, reply, answer):
+    assert protocol.answer_in(task, reply) == protocol.answer_in(task, answer) is not None
+
+
+def test_cka_ignores_rotation_and_scale():
+    X, other = np.random.default_rng(0).random((2, 200, 2))
+    assert cka(X, 3 * X @ [[0.6, 0.8], [-0.8, 0.6]]) == pytest.approx(1)
+    assert cka(X, other) < 0.1

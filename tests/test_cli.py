@@ -1,0 +1,250 @@
+"""The commands `run`, `suggest` and `report`."""
+
+import csv
+import io
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import openpyxl
+import psutil
+import pytest
+
+import ax_elicit
+from ax_elicit.cli import main
+from benchmarks.simulated import score
+from tests.helpers import SEED, TASK, all_texts, distinct
+
+ROWS = [("Café, s'il vous plaît; merci", 0.62), ('Say "hi"\nthen stop', 0.5), ("=1+1 is two", None)]
+CLEAN = 'prompt,score\n"Café, s\'il vous plaît; merci",0.62\n"Say ""hi""\nthen stop",0.5\n=1+1 is two,\n'
+SEMICOLONS = 'prompt;score\n"Café, s\'il vous plaît; merci";0,62\n"Say ""hi""\nthen stop";0,5\n=1+1 is two;\n'
+EVALUATE = """
+import os, sys
+text = sys.stdin.read()
+assert text == open(os.environ["AX_ELICIT_TEXT_FILE"]).read() and len(sys.argv) == 1
+open("calls", "a").write("x")
+print("Some chatter first")
+"""
+
+
+@pytest.fixture
+def cli(server, capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and gives its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words, llm=True):
+        options = ["--task", TASK, "--llm", "openai/any", "--api-base", server.url] * llm
+        return main([*map(str, words), *options]), *capsys.readouterr()
+
+    return call
+
+
+def command(ending):
+    Path("eval.py").write_text(EVALUATE + ending)
+    return f"{shlex.quote(sys.executable)} eval.py"
+
+
+def history(cli, content, *options):
+    if content is not None:
+        Path("history").write_bytes(content.encode() if isinstance(content, str) else content)
+    status, out, err = cli("suggest", "history", "--dry-run", *options, llm=False)
+    assert (status == 0) == (err == "")
+    return err or [
+        [text, *(float(n) if n else None for n in rest)]
+        for text, *rest in [*csv.reader(io.StringIO(out))][1:]
+    ]
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
+            cell.data_type = "s"
+    book.save(data := io.BytesIO())
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        SEMICOLONS,
+        SEMICOLONS.replace("0,", "0.").replace(";", "\t").replace("plaît\t", "plaît;"),
+        "sep=;\nResults for May;\n;\n" + SEMICOLONS.replace("0,62\n", "0,62\n;\n\n"),
+        CLEAN.replace("prompt,score", " PROMPT , Score (%)")
+        .replace("0.62", "62%")
+        .replace("0.5", "50 %"),
+        CLEAN.replace("two,", "two,N/A").replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("=1", "'=1").encode("utf-16"),
+        "\n".join(json.dumps({"Prompt": t} | ({"score": s} if s else {})) for t, s in ROWS),
+        workbook(
+            [["Notes"]], [["May"], [], [None, "Prompt", "Score"], *([None, *row] for row in ROWS)]
+        ),
+    ],
+    ids=range(9),
+)
+def test_every_ordinary_spelling_gives_the_same_history(cli, content):
+    assert history(cli, content) == [[text.replace("=", "'="), value, None] for text, value in ROWS]
+
+
+def test_a_legacy_encoding_is_named_and_not_guessed(cli):
+    assert "--encoding cp1252" in history(cli, SEMICOLONS.encode("cp1252"))
+    assert history(cli, None, "--encoding", "cp1252") == history(cli, CLEAN)
+
+
+def test_named_columns_counts_and_standard_errors(cli):
+    options = [
+        "--prompt-column",
+        "Subject line",
+        "--successes-column",
+        "opens",
+        "--trials-column",
+        "sent",
+    ]
+    ((_, rate, sem), pending) = history(
+        cli, 'subject_line,Opens,Sent\nHi,250,"1,000"\nHo,,500', *options
+    )
+    assert (rate, sem, pending) == (0.25, pytest.approx(0.0137, abs=1e-4), ["Ho", None, None])
+    table = "prompt;score;Std. Error\nA;1.234,5;0,1\nB;1.100;\nC;−2e-3;0"
+    assert history(cli, table) == [["A", 1234.5, 0.1], ["B", 1100, None], ["C", -0.002, 0]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('prompt,score\nA,1\nB,"1,234"', "row 3, column 'score': '1,234' could have decimals"),
+        ("prompt,score\nA,62%\nB,58", "row 3, column 'score': '58' has no % sign"),
+        ("prompt,score\nA,good", "row 2, column 'score': 'good' is not a number"),
+        ("prompt,score\nA,0,62", "row 2, column 3: this cell has no header"),
+        ("prompt,score\n,0.62", "row 2, column 'prompt': the cell is empty"),
+        ('prompt,score\nA,1\n"B,2\nC,3', "row 3: a quotation mark"),
+        ("prompt,score\nA,1\nAverage,1", "summary row"),
+        ("prompt,successes,trials\nA,11,10", "row 2, column 'trials'"),
+        ("prompt,score,sem\nA,1,-1", "is negative"),
+        ("prompt,score,Score\nA,1,2", "columns [2, 3] could each be the score"),
+        ("text,result\nA,1", "--prompt-column"),
+        ("", "no header row"),
+        ('{"prompt": "A", "score": 1}\n[1]', "row 2: this is not one JSON object"),
+        ("prompt,score\n" + "A,1\n" * 1001, "more than 1,000 rows"),
+        (workbook(*[[["prompt", "score"], ["A", 1]]] * 2), "several sheets"),
+        (b"PK\x03\x04 broken", "not an xlsx workbook"),
+        (None, "No such file"),
+    ],
+    ids=range(17),
+)
+def test_what_is_ambiguous_or_broken_gets_an_error(cli, content, message):
+    assert message in history(cli, content)
+
+
+@pytest.mark.parametrize("flip", [[], ["--minimize"]])
+def test_suggest(cli, server, flip):
+    texts = [f"Route {{ticket}} case {i}" + " politely" * i for i in range(7)]
+    rows = [*(f"{text},{score(text)}" for text in texts), "Still running {ticket},"]
+    Path("history.csv").write_text("\n".join(["prompt,score", *rows]))
+    server.behave = lambda c: (
+        {"texts": ["=" + t for t in c.reply["texts"]]} if c.kind == "write" else None
+    )
+    status, out, err = cli("suggest", "history.csv", "-n", 3, *flip)
+    suggested = [row["prompt"] for row in csv.DictReader(io.StringIO(out))]
+    assert (status, err, len(suggested)) == (0, "", 3)
+    assert all(text.startswith("'=") for text in suggested)
+    assert distinct([*texts, *suggested])
+    assert all("{ticket}" in text for text in suggested)
+    assert ("minimize score" in server.asked("define")[0]) == bool(flip)
+    assert [row[0] for row in history(cli, out)] == suggested
+
+
+@pytest.mark.parametrize("parallel", [1, 3])
+def test_run_resumes_and_leaves_the_best_text_and_a_report(cli, parallel):
+    Path("seed.txt").write_text(seed := f"{SEED} '; touch owned; $(touch owned)\n")
+    evaluate = command('print(text.count("politely"))')
+    for trials in (6, 9, 9):
+        options = ["--seed-file", "seed.txt", "--trials", trials, "--parallel", parallel]
+        status, out, err = cli("run", "--evaluate", evaluate, "--out", "out", *options)
+        assert (status, len(Path("calls").read_text())) == (0, trials)
+    client = ax_elicit.load("out/run.json")
+    assert all_texts(client)[0] == seed
+    assert out == Path("out/best.txt").read_text() == ax_elicit.best(client).parameters["prompt"]
+    assert "report.html" in err
+    assert "What matters in prompt" in Path("out/report.html").read_text()
+    assert not Path("owned").exists()
+
+
+def test_run_from_a_settings_file_with_metrics_and_rules(cli, server):
+    evaluate = command(
+        'import json; print(json.dumps({"loss": [len(text), 0], "cost": 1}, indent=1))'
+    )
+    Path("project").mkdir()
+    Path("project/seed.txt").write_text("Be brief. Route it.")
+    settings = {"evaluate": evaluate, "out": "out", "seed_file": ["seed.txt"], "trials": 99}
+    settings |= {
+        "objective": "loss",
+        "minimize": True,
+        "constraint": "cost <= 2",
+        "keep": ["Be brief."],
+    }
+    Path("project/run.toml").write_text(
+        "\n".join(f"{k} = {json.dumps(v)}" for k, v in settings.items())
+    )
+    assert cli("run", "--config", "project/run.toml", "--trials", 6)[:2] == (
+        0,
+        "Be brief. Route it.\n",
+    )
+    texts = all_texts(ax_elicit.load("project/out/run.json"))
+    assert len(texts) == 6
+    assert all("Be brief." in text for text in texts)
+    Path("project/run.toml").write_text("trails = 3")
+    assert "'trails' is not an option" in cli("run", "--config", "project/run.toml")[2]
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("sys.exit('No such model')", "status 1: No such model"),
+        ("print('accuracy: fine')", "must end with a number"),
+        (
+            "open('pids', 'a').write(f'{os.getpid()} '); import time; time.sleep(99)",
+            "more than 1 s",
+        ),
+    ],
+)
+def test_run_with_a_broken_command(cli, ending, message):
+    options = ["--out", "out", "--timeout", 1 if "sleep" in ending else 60, "--trials", 2]
+    status, out, err = cli("run", "--evaluate", command(ending), *options)
+    assert (status, out) == (1, "")
+    assert message in err.splitlines()[-1]
+    pids = map(int, Path("pids").read_text().split() if Path("pids").exists() else [])
+    assert not [p for p in pids if psutil.pid_exists(p) and psutil.Process(p).status() != "zombie"]
+
+
+def test_run_at_its_spend_limit_still_leaves_the_best_text(cli):
+    status, _, err = cli(
+        "run", "--evaluate", command("print(len(text))"), "--out", "o", "--max-requests", 2
+    )
+    assert status == 1
+    assert "max_requests=2" in err
+    assert Path("o/best.txt").read_text()
+
+
+def test_report(cli, server):
+    Path("history.csv").write_text(CLEAN + "Politely,0.9\n")
+    assert cli("report", "history.csv", llm=False) == (0, "report.html\n", "")
+    assert not server.calls
+    assert "What matters" not in Path("report.html").read_text()
+    assert cli("report", "history.csv", "--out", "new/rich.html")[0] == 0
+    assert "What matters" in Path("new/rich.html").read_text()
+    assert not server.asked("write")
+    assert cli("report", Path(__file__).with_name("fixtures") / "v1.json", llm=False)[0] == 0
+    assert "What matters" in Path("report.html").read_text()
+    assert "overwrite" in cli("report", "history.csv", "--out", "history.csv")[2]
+
+
+def test_missing_options_are_named(cli):
+    assert cli("run", "--task", "T", llm=False)[::2] == (
+        1,
+        "ax-elicit: --llm and --evaluate and --out must be given. See --help.\n",
+    )

@@ -1,0 +1,220 @@
+"""LLAMBO on ordinary parameters."""
+
+import json
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from ax.adapter.registry import Generators
+from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
+from ax.generation_strategy.generation_node import GenerationNode
+from ax.generation_strategy.generation_strategy import GenerationStrategy
+from ax.generation_strategy.generator_spec import GeneratorSpec
+from ax.generation_strategy.transition_criterion import MinTrials
+
+import ax_elicit
+from ax_elicit import ElicitError, WarmStartNode
+from ax_elicit.methods import LLAMBO, Elicit
+from tests.helpers import (
+    MODEL,
+    TASK,
+    TEMPERATURE,
+    ask,
+    bare_client,
+    configure,
+    new_client,
+    new_service,
+    play,
+    tell,
+)
+from tests.server import Say
+
+RATE = RangeParameterConfig("rate", (1e-7, 1.0), "float", scaling="log")
+DEPTH = RangeParameterConfig("depth", (1, 9), "int")
+LEAVES = RangeParameterConfig("leaves", (1, 9), "int")
+RECIPES = [
+    LLAMBO(),
+    *(
+        LLAMBO.published(surrogate=s, predictions=3)
+        for s in ("discriminative", "monte_carlo", "generative")
+    ),
+]
+
+
+def llambo(llm, method="llambo", parameters=(RATE, DEPTH, MODEL), **settings):
+    return new_client(llm, [], parameters, method=method, **settings)
+
+
+def measure(p):
+    return {
+        "score": -1e6 * ((math.log10(p["rate"]) + 3) ** 2 + abs(p["depth"] - 4)),
+        "cost": p["depth"],
+    }
+
+
+def shown(text):
+    return [json.loads(line) for line in text.splitlines() if line.startswith('{"configuration"')]
+
+
+@pytest.mark.parametrize("method", RECIPES)
+def test_no_invalid_or_repeated_configuration_whatever_the_llm_says(server, method):
+    def spoil(call):
+        if call.kind == "sample":
+            first, *rest = call.reply["configurations"]
+            bad = [
+                first | {"rate": 7},
+                first | {"depth": 2.5},
+                first | {"model": "huge"},
+                {},
+                "x",
+                1,
+            ]
+            same = {"rate": 0.001, "depth": 4, "leaves": 1, "model": "small"}
+            replies = [
+                {"configurations": [*bad, same, same, *rest]},
+                Say("{"),
+                {"configurations": bad},
+            ]
+            return replies[len(server.calls) % 3]
+
+    server.behave = spoil
+    client = bare_client(
+        [RATE, DEPTH, LEAVES, MODEL], parameter_constraints=["depth + leaves <= 10"]
+    )
+    configure(client, server.llm(), [], method=method)
+    arms = [*play(client, 4, 2, measure).values(), *ask(client, 2).values()]
+    for arm in arms:
+        client._experiment.search_space.validate_membership(arm)
+    assert len({str(sorted(arm.items())) for arm in arms}) == 10
+    assert ax_elicit.usage(client)["rejected_drafts"].sum() > 0
+
+
+def test_requests_a_trial(llm):
+    for method, requests in [(LLAMBO(), 2), (LLAMBO.published(), 22)]:
+        client = llambo(llm, method)
+        play(client, 1, 5, measure)
+        play(client, 2, 1, measure)
+        assert list(ax_elicit.usage(client).groupby("round")["requests"].sum()) == [
+            1,
+            *[requests] * 2,
+        ]
+
+
+@pytest.mark.parametrize(
+    ("objective", "scores", "target"),
+    [("score", [-2e-9, -4e-9], -1.8e-9), ("-score", [30, 10], 8), ("score", [5, 5], 5.5)],
+)
+def test_the_sampler_aims_just_past_the_best_score(llm, objective, scores, target):
+    client = llambo(llm, objective=objective, batch_size=2)
+    for i, value in enumerate(scores, 1):
+        tell(client, {"rate": i * 1.234e-7, "depth": i, "model": "small"}, {"score": float(value)})
+    ask(client, 1)
+    text = llm.asked("sample")[0]
+    assert json.loads(re.search(r"each reach (\{.*\})", text)[1]) == {"score": target}
+    assert "1.234e-07" in text
+
+
+def test_the_llm_surrogate_decides_and_only_monte_carlo_reshuffles(llm):
+    def predict(text, properties, rng):
+        candidates = [json.loads(c) for c in re.findall(r"^\d+\. (\{.*)", text, re.M)]
+        offered[:] = [c["depth"] for c in candidates]
+        return {"predictions": [depth / 10 + rng.random() / 100 for depth in offered]}
+
+    llm.predict, offered = predict, []
+    for method in RECIPES[1:]:
+        client = llambo(llm, method)
+        play(client, 1, 5, lambda p: {"score": p["rate"] / 10})
+        llm.requests.clear()
+        assert ask(client, 1)[5]["depth"] == max(offered)
+        orders = {str(shown(text)) for text in llm.asked("predict")}
+        assert (len(orders) > 1) == (method.surrogate == "monte_carlo")
+
+
+def test_a_good_candidate_beats_botorchs_and_a_bad_one_does_not(llm):
+    def next_after(x):
+        llm.sample = lambda *_: {"configurations": [{"temperature": x}]}
+        client = llambo(llm, parameters=[TEMPERATURE])
+        for seen in (0.0, 0.15, 0.5, 0.75, 1.0):
+            tell(client, {"temperature": seen}, {"score": -((seen - 0.3) ** 2)})
+        return ask(client, 1)[5]["temperature"]
+
+    assert next_after(0.31) == 0.31
+    assert next_after(0.9) == pytest.approx(0.3, abs=0.1)
+
+
+def test_context_levels_send_statistics_and_never_rows(llm):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.normal(50, 9, 80), "name": ["Secret"] * 80})
+    data = ax_elicit.describe_data(X, np.where(X["age"] > 50, "ill", "well"))
+    told = {}
+    for level in ("none", "partial", "full"):
+        ask(llambo(llm, LLAMBO(context=level, data=data, descriptions={"depth": "Tree depth"})), 1)
+        told[level] = llm.asked("sample")[-1]
+        signs = (TASK, "Tree depth", "2 classes, with 80 samples", "correlations")
+        assert (
+            sum(sign in told[level] for sign in signs)
+            == {"none": 0, "partial": 3, "full": 4}[level]
+        )
+        assert not any(str(v)[:5] in told[level] for v in [*X["age"], "Secret", '"ill"'])
+    ask(llambo(llm, LLAMBO(anonymous=True, data=data)), 1)
+    assert not any(word in llm.asked("sample")[-1] for word in ("depth", TASK, "samples"))
+
+
+def test_several_objectives_and_constraints(llm):
+    client = llambo(llm, objective="score, -cost", constraints=["leaves <= 5"])
+    play(client, 4, 2, lambda p: measure(p) | {"leaves": 1})
+    assert client.get_pareto_frontier()
+    with pytest.raises(ElicitError, match="one objective"):
+        configure(client, llm, [], method=LLAMBO.published())
+
+
+def test_the_warm_start_ahead_of_stock_botorch_survives_a_save(llm, tmp_path):
+    client = llambo(llm)
+    nodes = [
+        WarmStartNode(transition_criteria=[MinTrials(threshold=5, transition_to="BoTorch")]),
+        GenerationNode("BoTorch", [GeneratorSpec(Generators.BOTORCH_MODULAR)]),
+    ]
+    client.set_generation_strategy(GenerationStrategy(nodes=nodes))
+    play(client, 1, 2, measure)
+    ax_elicit.save(client, tmp_path / "run.json")
+    client = ax_elicit.load(tmp_path / "run.json")
+    play(client, 4, 1, measure)
+    assert list(client.summarize()["generation_node"]) == ["WarmStart"] * 5 + ["BoTorch"]
+    assert len(llm.requests) == 1
+
+
+def test_the_warm_start_beside_a_text(llm):
+    values = [0.0, 0.2, 0.7, 1.0]
+    llm.sample = lambda *_: {"configurations": [{"temperature": value} for value in values]}
+    arms = ask(new_client(llm, parameters=[TEMPERATURE], method=Elicit(warm_start=True)))
+    assert [arm["temperature"] for arm in arms.values()][:4] == values
+    assert len(arms) == 5
+
+
+def test_through_the_service_api_and_optimize(llm, tmp_path):
+    parameters = [{"name": "x", "type": "range", "bounds": [0.0, 1.0]}]
+    service = new_service(llm, [], parameters, minimize=True, method="llambo")
+    play(service, 8, 1, lambda p: {"score": (p["x"] - 0.3) ** 2})
+    assert ax_elicit.best(service).parameters["x"] == pytest.approx(0.3, abs=0.05)
+    client = ax_elicit.optimize(
+        measure, task=TASK, llm=llm, parameters=[RATE, DEPTH], method="llambo", max_trials=7
+    )
+    ax_elicit.report(client, tmp_path / "report.html")
+    assert "Progress of score" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("method", RECIPES[:2])
+def test_a_small_space_is_used_up_without_repeats(llm, method):
+    size = ChoiceParameterConfig("size", [1, 2, 3], "int")
+    client = llambo(llm, method, [MODEL, size], batch_size=3)
+    arms = play(client, 6, 1, lambda p: {"score": float(p["size"])})
+    assert len({(arm["model"], arm["size"]) for arm in arms.values()}) == 6
+    with pytest.raises(ElicitError, match="has been tried"):
+        ask(client, 1)
+
+
+def test_llambo_takes_no_text(llm):
+    with pytest.raises(ElicitError, match="without text"):
+        new_client(llm, method="llambo")
