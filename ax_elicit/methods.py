@@ -181,7 +181,7 @@ def method_of(method: str | Method) -> Method:
     """Any form of the `method=` argument as its settings."""
     if isinstance(method, str) and method in METHODS:
         return METHODS[method]()
-    if isinstance(method, tuple(METHODS.values())):
+    if isinstance(method, Method) and type(method) is not Method:
         return method
     raise ElicitError(
         f"method must be one of {', '.join(map(repr, METHODS))} or its settings, not {method!r}."

@@ -9,7 +9,6 @@ from ax.api.client import Client
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.journal import Plan, Round
 from ax_elicit.plugin.run import Run
-from ax_elicit.space.features import Feature
 from ax_elicit.space.ratings import Job
 from ax_elicit.space.selection import relative_error
 
@@ -41,10 +40,7 @@ def of_run(client: Client, texts: list[str], scores: list[float]) -> dict:
         return max(scores[start : start + 5], default=np.nan) - max(scores[:start])
 
     first, last = spaces[min(spaces)], spaces[max(spaces)]
-    repeats = [
-        embed([Feature(**f.model_dump() | {"edition": -i}) for f in last], texts[:STABILITY_TEXTS])
-        for i in (1, 2, 3)
-    ]
+    repeats = [embed([f.anew(-i) for f in last], texts[:STABILITY_TEXTS]) for i in (1, 2, 3)]
     Y = np.array(scores)[:, None]
     return {
         "unstable": float(np.mean(np.std(repeats, axis=0) > 0.05)),

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -17,8 +18,13 @@ from benchmarks.simulated import score
 from tests.helpers import SEED, TASK, all_texts, distinct
 
 ROWS = [("Café, s'il vous plaît; merci", 0.62), ('Say "hi"\nthen stop', 0.5), ("=1+1 is two", None)]
-CLEAN = 'prompt,score\n"Café, s\'il vous plaît; merci",0.62\n"Say ""hi""\nthen stop",0.5\n=1+1 is two,\n'
-SEMICOLONS = 'prompt;score\n"Café, s\'il vous plaît; merci";0,62\n"Say ""hi""\nthen stop";0,5\n=1+1 is two;\n'
+CLEAN = """prompt,score
+"Café, s'il vous plaît; merci",0.62
+"Say ""hi""
+then stop",0.5
+=1+1 is two,
+"""
+SEMICOLONS = re.sub(r",(?=\S|\n)", ";", CLEAN).replace("0.", "0,")
 EVALUATE = """
 import os, sys
 text = sys.stdin.read()

@@ -213,6 +213,8 @@ def test_a_small_space_is_used_up_without_repeats(llm, method):
     assert len({(arm["model"], arm["size"]) for arm in arms.values()}) == 6
     with pytest.raises(ElicitError, match="has been tried"):
         ask(client, 1)
+    settings = {"task": TASK, "llm": llm, "parameters": [MODEL, size], "method": method}
+    assert len(ax_elicit.optimize(lambda p: (p["size"], 0), **settings).summarize()) == 6
 
 
 def test_llambo_takes_no_text(llm):

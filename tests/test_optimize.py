@@ -110,6 +110,12 @@ def test_noisy_runs_end_by_confirming_the_leaders(noise, sem, repeats):
     assert all(score(text) > max(map(score, texts)) - 0.3 for text in again)
 
 
+def test_confirmations_that_fail_still_end_the_run():
+    outcomes = iter([1.0, 2.0, 3.0, 4.0, 5.0])
+    client = optimize(lambda p: next(outcomes), max_trials=8, confirm=3)
+    assert statuses(client) == {"COMPLETED": 5, "FAILED": 3}
+
+
 def test_an_executor_is_kept_busy_past_a_slow_evaluation():
     others_done = threading.Semaphore(0)
 

@@ -1,5 +1,6 @@
 """Splitting a budget between new arms and measuring the leaders again."""
 
+from itertools import takewhile
 from typing import Any
 
 from ax.api.client import Client
@@ -26,13 +27,12 @@ class Confirmation:
         return [trial.arms[0].parameters for trial in latest.values() if trial.status.is_failed]
 
     def spent(self) -> int:
-        """The trials so far, less those that were rejected, or failed and were run again."""
+        """The trials so far, less those rejected, or retried after a first batch that failed."""
         trials = self._experiment.trials.values()
         latest = {trial.arms[0].name: trial for trial in trials}
-        return sum(
-            not t.status.is_abandoned and (not t.status.is_failed or latest[t.arms[0].name] is t)
-            for t in trials
-        )
+        failures = takewhile(lambda trial: trial.status.is_failed, trials)
+        retried = sum(latest[trial.arms[0].name] is not trial for trial in failures)
+        return sum(not trial.status.is_abandoned for trial in trials) - retried
 
     def new_arms_left(self) -> int:
         results = Results(self._experiment)

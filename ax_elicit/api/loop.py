@@ -11,7 +11,7 @@ from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
 from ax.core.llm_provider import LLMProvider
 from ax.core.types import TParameterization
-from ax.exceptions.core import AxError
+from ax.exceptions.core import AxError, SearchSpaceExhausted
 from tqdm.auto import tqdm
 
 from ax_elicit.api.confirm import Confirmation
@@ -122,7 +122,10 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
             if room <= 0 and not dispatcher.running:
                 return
             if (new := min(room, budget.new_arms_left())) > 0:
-                client.get_next_trials(new)
+                try:
+                    client.get_next_trials(new)
+                except SearchSpaceExhausted:  # ask for fewer, and end with the last that is left
+                    budget.max_trials = budget.spent() + new - 1
                 _set_baseline(client)
             elif room > 0:
                 for parameters in budget.leaders(room if dispatcher.parallel else 1):

@@ -17,7 +17,7 @@ from ax_elicit.api.evaluation import Evaluation
 from ax_elicit.errors import ElicitError, StorageError
 from ax_elicit.llm import LLM
 from ax_elicit.plugin import clients
-from ax_elicit.plugin.clients import Any
+from ax_elicit.plugin.clients import AnyClient
 from ax_elicit.plugin.journal import KEY, VERSION, check_version
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.setup import settings_of

@@ -61,7 +61,8 @@ class Command:
 def _kill(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            shell = psutil.Process(process.pid)
+            for member in [shell, *shell.children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
         process.wait()

@@ -90,7 +90,8 @@ def _delimited(text: str, separator: str, path: Path) -> Iterator[Row]:
 
 
 def _json_lines(text: str, path: Path) -> Iterator[Row]:
-    records, names = [], {}
+    records = []
+    names: dict[str, str] = {}
     lines = ((n, line) for n, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip())
     for number, line in islice(lines, MAX_ROWS + 1):
         try:

@@ -35,10 +35,13 @@ class Classifier:
         self._labels = sorted({row["label"] for row in self.examples})
         self._tokens = [self._tokenizer.encode(label)[0] for label in self._labels]
 
-    def accuracy(self, instruction: str, split: str = "search") -> float:
-        """The share of a split's examples that get their own label."""
+    def accuracy(self, instruction: str, split: str = "search", temperature: float = 0) -> float:
+        """The share of a split's examples that get their own label.
+
+        At a `temperature` above 0, it is the share to be expected if labels were sampled.
+        """
         rows = [row for row in self.examples if row["split"] == split]
-        correct = 0
+        correct = 0.0
         for start in range(0, len(rows), BATCH):
             batch = rows[start : start + BATCH]
             inputs = [self._layout.format(instruction=instruction, text=r["text"]) for r in batch]
@@ -48,8 +51,11 @@ class Classifier:
                     decoder_input_ids=torch.zeros(len(batch), 1, dtype=torch.long),
                     use_cache=False,
                 ).logits
-            answers = logits[:, 0, self._tokens].argmax(dim=-1).tolist()
-            correct += sum(
-                self._labels[a] == r["label"] for a, r in zip(answers, batch, strict=True)
-            )
+            scores = logits[:, 0, self._tokens].double()
+            labels = torch.tensor([self._labels.index(row["label"]) for row in batch])
+            if temperature:
+                chances = (scores / temperature).softmax(dim=-1)
+                correct += float(chances[torch.arange(len(batch)), labels].sum())
+            else:
+                correct += int((scores.argmax(dim=-1) == labels).sum())
         return correct / len(rows)

@@ -59,7 +59,7 @@ def sample_predictions(
         for seen in rng.sample(history, len(history))
     ]
     number = Field(ge=0, le=1) if generative else Field(allow_inf_nan=False)
-    row = (list[Annotated[float, number]], Field(min_length=n, max_length=n))  # type: ignore[valid-type]
+    row = (list[Annotated[float, number]], Field(min_length=n, max_length=n))
     reply = create_model("Predictions", __base__=Reply, predictions=row)
     fields = {
         "problem": problem,

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 import jinja2
@@ -45,7 +44,6 @@ class Reply(BaseModel):
     """Base of reply models."""
 
     @classmethod
-    @cache
     def wire_schema(cls) -> dict[str, Any]:
         """The JSON schema in the strict, reference-free form that every decoder accepts."""
         schema = cls.model_json_schema()

@@ -137,9 +137,11 @@ class Run:
         """Store what the enclosed work spends and learns, whether or not it succeeds."""
         try:
             yield
-        except (BadReply, NoValidTextError):
-            self._setbacks += 1
-            self.replies.clear()
+        except ElicitError as error:
+            self._caller = None  # what it learned of the model may not hold after the user's fix
+            if isinstance(error, BadReply | NoValidTextError):
+                self._setbacks += 1
+                self.replies.clear()
             raise
         finally:
             self.store()

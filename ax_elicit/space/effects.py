@@ -81,7 +81,9 @@ def estimate(
     same_period = (period[:, None] == period).astype(float)
     # Centred, so that "no period effect" means the average period of this experiment.
     periods = same_period - 1 / len(np.unique(period))
-    terms = np.stack([*(K[np.ix_(arm, arm)] for K in priors), periods, np.diag(~known * 1.0)])
+    terms: Array = np.stack(
+        [*(K[np.ix_(arm, arm)] for K in priors), periods, np.diag(~known * 1.0)]
+    )
     fixed = np.diag(np.where(known, sem / unit, 0) ** 2 + 1e-9) + 10
 
     def factor(logs: Array) -> Array:
@@ -96,18 +98,19 @@ def estimate(
         return -white @ white / 2 - np.log(np.diag(L)).sum() + np.sum(logs - np.exp(2 * logs) / 2)
 
     rng = np.random.default_rng(0)
-    logs = np.full(len(terms), -1.0)
+    logs: Array = np.full(len(terms), -1.0)
     density = log_density(logs)
+    active = [i for i, term in enumerate(terms) if term.any()]
     draws = []
     for sweep in range(BURN_IN + SAMPLES):  # Metropolis, one scale at a time
-        for i in np.flatnonzero(terms.any(axis=(1, 2))):
+        for i in active:
             proposal = logs.copy()
             proposal[i] += rng.normal() * rng.choice([0.4, 1.5])
             if (proposed := log_density(proposal)) - density > np.log(rng.random()):
                 logs, density = proposal, proposed
         if sweep >= BURN_IN and sweep % 2:
             variances = np.exp(2 * logs)
-            prior = sum(v * K for v, K in zip(variances, priors, strict=False)) + 10
+            prior = np.tensordot(variances[: len(priors)], priors, 1) + 10
             L = factor(logs)
             weights = linalg.cho_solve((L, True), z)
             explained = linalg.solve_triangular(L, prior[arm], lower=True)

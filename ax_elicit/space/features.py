@@ -25,6 +25,10 @@ class Feature(Record):
     why: str
     edition: int = 0
 
+    def anew(self, edition: int) -> "Feature":
+        """The same feature, without its ratings."""
+        return Feature(name=self.name, low=self.low, high=self.high, why=self.why, edition=edition)
+
     @cached_property
     def key(self) -> str:
         return digest(self.name, self.low, self.high, self.edition)

@@ -25,7 +25,7 @@ Similarity = Callable[[Tensor, Tensor], Tensor]
 
 def lengthscale(dimensions: int) -> float:
     """The typical lengthscale in a unit cube."""
-    return 0.7 * math.sqrt(max(dimensions, 1))
+    return 0.4 * math.sqrt(max(dimensions, 1))
 
 
 class TextKernel(Kernel):
@@ -44,10 +44,9 @@ class TextKernel(Kernel):
         texts = len(similarities)
         typical = [FEATURES, *[WORDING / texts, PECULIAR / texts] * texts]
         spread = [0.75] * len(typical)
-        for column in self.columns:  # scores vary gently with features; settings may do anything
-            is_feature = column < max(similarities)
-            typical.append(lengthscale(len(self.columns)) * (1.0 if is_feature else 0.4))
-            spread.append(0.5 if is_feature else 1.2)
+        typical += [lengthscale(len(self.columns))] * len(self.columns)
+        # Features are all rated on one scale, but an ordinary parameter may do anything.
+        spread += [0.5 if column < max(similarities) else 1.2 for column in self.columns]
         centre = torch.tensor(typical, dtype=torch.double).log()
         self.register_parameter("logs", torch.nn.Parameter(centre.clone()))
         self.register_prior("logs_prior", NormalPrior(centre, torch.tensor(spread)), "logs")
@@ -129,7 +128,5 @@ class TextGP(SingleTaskGP):
         )
 
     @classmethod
-    def construct_inputs(  # type: ignore[override]
-        cls, training_data: SupervisedDataset, **options: Any
-    ) -> dict[str, Any]:
+    def construct_inputs(cls, training_data: SupervisedDataset, **options: Any) -> dict[str, Any]:
         return {**super().construct_inputs(training_data), **options}

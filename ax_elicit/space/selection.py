@@ -26,11 +26,7 @@ def to_rate(
     """The groups of features to be rated, each in requests of its own."""
     if method.max_features:
         return [distinct([*current, *(feature for group in proposed for feature in group)])]
-    return [
-        [Feature(**feature.model_dump() | {"edition": edition}) for feature in group]
-        for group in [current, *proposed]
-        if group
-    ]
+    return [[feature.anew(edition) for feature in group] for group in [current, *proposed] if group]
 
 
 def competitors(method: Paper, groups: Sequence[Sequence[Feature]]) -> list[list[Feature]]:

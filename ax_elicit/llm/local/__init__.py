@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ax_elicit.errors import require_extra
+from ax_elicit.errors import LLMError, require_extra
 from ax_elicit.llm.backend import Completion, Prompt
 
 WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -32,7 +32,10 @@ class Local:
     def complete(self, prompt: Prompt) -> Completion:
         from ax_elicit.llm.local.writer import load_writer
 
-        return load_writer(self._writer).complete(prompt)
+        try:
+            return load_writer(self._writer).complete(prompt)
+        except RuntimeError as error:
+            raise LLMError(f"The local writer {self._writer!r} failed: {error}") from error
 
     def entail(self, text: str, claims: Sequence[str]) -> NDArray[np.float64]:
         """See `Entailment.probabilities`."""

@@ -23,7 +23,8 @@ _FILES = {
 
 class _Silent(tqdm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"disable": True})
+        kwargs["disable"] = True
+        super().__init__(*args, **kwargs)
 
 
 def download(name: str) -> Path:
