@@ -139,7 +139,7 @@ class SimulatedLLM:
         return " ".join([*words, *strings("- Include this passage word for word: ", text)])
 
 
-def long_prompt(paragraphs=100):
+def long_prompt(paragraphs=110):
     """About 20 kB."""
     body = [
         f"Policy {i}. When a customer writes about topic number {i}, read the whole message first. "

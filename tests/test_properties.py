@@ -70,6 +70,11 @@ def test_an_accepted_draft_fills_in_as_its_seed_did(seed, before, after, data):
         assert "2" in filled
 
 
+def test_a_stray_text_without_placeholders_makes_none_optional():
+    found = placeholders.Placeholders(["Hi {a}", "Ho {a} {b}", "Exported in May"], "", "")
+    assert (found.required, found.allowed) == (["{a}"], ["{a}", "{b}"])
+
+
 @given(values, st.sampled_from([None, 2]))
 def test_json_is_never_a_placeholder(value, indent):
     literal = json.dumps(value, indent=indent)

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from ax.core.analysis_card import AnalysisCard
 
-from ax_elicit.analysis.base import BLUE, GREY, ORANGE, StoryAnalysis, label, number
+from ax_elicit.analysis.base import BLUE, ORANGE, StoryAnalysis, label, number
 from ax_elicit.llm import Spent
 from ax_elicit.llm.spend import spend_table
 from ax_elicit.plugin.story import Story
@@ -73,7 +73,7 @@ class Progress(StoryAnalysis):
         figure.add_scatter(
             y=df["observed"],
             name="observed",
-            marker={"color": GREY, "symbol": "x-thin-open"},
+            marker={"color": "#333", "symbol": "x-thin-open"},
             **points,
         )
         figure.add_scatter(

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 
@@ -14,7 +15,7 @@ _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def _bare(cell: object) -> str:
-    text = re.sub(r"[\s'’%$€£¥]", "", str(cell)).replace("−", "-")
+    text = re.sub(r"[\s'’%$€£¥]", "", unicodedata.normalize("NFKC", str(cell))).replace("−", "-")
     return re.sub(r"^\((.*)\)$", r"-\1", text)
 
 

@@ -38,6 +38,11 @@ def is_blank(cell: object) -> bool:
     return cell is None or not str(cell).strip()
 
 
+def _is_filler(cells: list[Any]) -> bool:
+    """An empty row, or the fence of a table copied from a chat."""
+    return all(is_blank(cell) or cell == "```" for cell in cells)
+
+
 def read_sheet(
     path: Path, encoding: str | None, is_header: Callable[[set[str]], bool], wanted: str
 ) -> Sheet:
@@ -51,7 +56,7 @@ def read_sheet(
         readings = {separator: _delimited(text, separator, path) for separator in ",;\t|"}
     sheets, starts = {}, []
     for name, rows in readings.items():
-        filled = ((number, cells) for number, cells in rows if not all(map(is_blank, cells)))
+        filled = ((number, cells) for number, cells in rows if not _is_filler(cells))
         try:
             for _, cells in islice(filled, TITLE_ROWS):
                 starts.append([str(cell)[:30] for cell in cells])

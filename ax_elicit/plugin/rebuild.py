@@ -3,7 +3,6 @@
 import random
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -39,7 +38,7 @@ def start_round(
     """
     run = Run.of(results.experiment)
     method = run.setup.method
-    key = digest(results.key, run.setup.task, method.name, asdict(method))
+    key = digest(results.key, run.setup.task, method.name)
     if run.round and run.round.key == key:
         return
     run.ledger.round = run.round.index + 1 if run.round else 1

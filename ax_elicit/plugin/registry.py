@@ -1,10 +1,12 @@
 """Teaches Ax's JSON and SQL stores about our classes, on import."""
 
+from copy import copy
 from functools import wraps
 from typing import Any
 
 from ax.core.experiment import Experiment
 from ax.core.parameter import Parameter
+from ax.core.search_space import SearchSpace
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
 from ax.storage.sqa_store.with_db_settings_base import Decoder, Encoder
 
@@ -44,16 +46,41 @@ def _extend_sql() -> None:
         return encode(self, parameter)
 
     @wraps(decode)
-    def experiment_from_sqa(self: Any, *args: Any, **kwargs: Any) -> Experiment:
-        experiment = decode(self, *args, **kwargs)
+    def experiment_from_sqa(
+        self: Any, experiment_sqa: Any, *args: Any, **kwargs: Any
+    ) -> Experiment:
+        if not experiment_sqa.parameters:  # Ax refuses this, but `configure` is about to add one
+            self = copy(self)
+            self.search_space_from_sqa = lambda *_, **__: SearchSpace([])
+        experiment = decode(self, experiment_sqa, *args, **kwargs)
         if KEY in experiment._properties:
             for name, value in unpack(Head, experiment._properties[KEY]).values.items():
                 adopt(experiment, name, value)
+            experiment._trials = dict(sorted(experiment.trials.items()))  # rows come in any order
         return experiment
 
     Encoder.parameter_to_sqa = parameter_to_sqa  # type: ignore[method-assign]
     Decoder.experiment_from_sqa = experiment_from_sqa  # type: ignore[method-assign]
 
 
+def _allow_postgresql() -> None:
+    """Make Ax's string columns TEXT in PostgreSQL.
+
+    It refuses the sizes of the long ones, and Ax's default strategy overflows a short one.
+    """
+    from ax.storage.sqa_store.db import Base
+    from sqlalchemy import String, Text
+    from sqlalchemy.ext.compiler import compiles
+
+    @compiles(Text, "postgresql")
+    @compiles(String, "postgresql")
+    def column_type(kind: Any, compiler: Any, **options: Any) -> str:
+        table = getattr(options.get("type_expression"), "table", None)
+        if getattr(table, "metadata", None) is Base.metadata:
+            return "TEXT"
+        return getattr(compiler, f"visit_{kind.__visit_name__}")(kind, **options)
+
+
 if Decoder is not None:  # Ax's SQL store is optional
     _extend_sql()
+    _allow_postgresql()

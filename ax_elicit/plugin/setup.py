@@ -121,7 +121,7 @@ class Setup:
             text.model_dump(exclude={"inherited"}) | {"seeds": text.seeds or text.inherited}
             for text in self.stored.texts
         ]
-        return digest(self.task, texts, self.method.name, asdict(self.method))
+        return digest(self.task, texts, self.method.name)
 
 
 def settings_of(llm: LLM) -> dict[str, Any]:

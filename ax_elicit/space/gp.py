@@ -25,7 +25,7 @@ Similarity = Callable[[Tensor, Tensor], Tensor]
 
 def lengthscale(dimensions: int) -> float:
     """The typical lengthscale in a unit cube."""
-    return 0.4 * math.sqrt(max(dimensions, 1))
+    return 0.5 * math.sqrt(max(dimensions, 1))
 
 
 class TextKernel(Kernel):

@@ -97,6 +97,9 @@ class Placeholders:
     """
 
     def __init__(self, references: Sequence[str], demands: str, task: str) -> None:
+        templates = [text for text in references if find(text)]
+        if 2 * len(templates) >= len(references):  # a stray plain text makes nothing optional
+            references = templates
         found = [find(text) for text in references or [demands]]
         self.allowed = find("\n".join(references or [demands, task]))
         self.required = [p for p in self.allowed if all(p in ps for ps in found)]

@@ -286,7 +286,9 @@ class Writer:
             change: Any = create_model("Edit", section=(number, ...), text=(str, ...))
             item = create_model("Edits", edits=(list[change], Field(min_length=1)))
         counts = Field(min_length=1, json_schema_extra={"minItems": count, "maxItems": count})
-        notes: dict[str, Any] = dict.fromkeys(order.notes, (str, ""))
+        brevity: Any = {"maxLength": 120} if self._caller.local else None  # or it rambles on
+        note = (str, Field(default="", json_schema_extra=brevity))
+        notes: dict[str, Any] = dict.fromkeys(order.notes, note)
         length = 4 * sections.SECTION_CHARS if parts else min(self.rules.max_chars, sections.LONG)
         return Request(
             step,
