@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 from ax.api.client import Client
@@ -21,6 +21,7 @@ from ax.service.ax_client import AxClient, ObjectiveProperties
 import ax_elicit
 from ax_elicit import LLM, Text
 from ax_elicit.api.loop import quiet_ax
+from ax_elicit.plugin import rebuild
 from benchmarks.search import new_client
 from benchmarks.simulated import SEED, SimulatedLLM, long_prompt, score
 from benchmarks.summary import show
@@ -64,7 +65,10 @@ def one_round(method: str, texts: int, n: int) -> dict:
     llm = Slow(write_noise=0.25)
     ax_elicit.configure(client, task=TASK, llm=LLM(llm, concurrency=32), method=method)
     before, result = ax_elicit.usage(client).sum(numeric_only=True), {}
-    with cpu(result, "CPU seconds"):
+    with (
+        cpu(result, "CPU seconds"),
+        patch.object(rebuild, "GROWTH", 1),
+    ):  # the dearest kind of round
         play(client, 5 // n, n)
     spent = ax_elicit.usage(client).sum(numeric_only=True) - before
     tokens = spent["prompt_tokens"] + spent["completion_tokens"]
@@ -113,7 +117,8 @@ def scale(interface: str, trials: int, size: str) -> dict:
                 play(client, 1)
         with cpu(result, "best"):
             ax_elicit.best(client)
-    return result | {"peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return result | {"peak GB": int(peak) / 1e6}
 
 
 def analyses() -> dict:

@@ -65,10 +65,16 @@ class SimulatedLLM:
     def define(self, text: str, properties: dict, rng: random.Random) -> dict:
         used = strings(r'\{"name": ', text)
         count = rng.randint(properties["features"]["minItems"], properties["features"]["maxItems"])
+        wording = rng.randrange(1000)  # a trait that comes back is worded anew, and rated anew
         unused = [trait for trait in TRAITS if trait not in used]
         return {
             "features": [
-                {"name": t, "high": f"The text says {t}.", "low": "The text is plain.", "why": "?"}
+                {
+                    "name": t,
+                    "high": f"The text says {t}.",
+                    "low": f"Like text {wording}.",
+                    "why": "?",
+                }
                 for t in rng.sample(unused, min(count, len(unused)))
             ]
         }

@@ -3,7 +3,9 @@
 import json
 import math
 import sys
+from collections import OrderedDict
 from collections.abc import Iterable
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -12,6 +14,7 @@ from ax.api.configs import StorageConfig
 from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
+from ax.storage.json_store.encoder import object_to_json
 
 from ax_elicit.errors import ElicitError, StorageError, require_extra
 from ax_elicit.plugin.llambo import LLAMBONode
@@ -111,23 +114,34 @@ def attach_history(
 
 
 def to_snapshot(client: AnyClient) -> dict[str, Any]:
-    """Ax's own JSON form, with the scores at full precision in place of ten decimals."""
-    experiment = experiment_of(client)
+    """Ax's own JSON form, made faster and without rounding the scores.
+
+    Ax would encode a data frame for each trial, at ten decimals, and the whole experiment twice.
+    Its reader is content with one frame and one experiment.
+    """
+    experiment, strategy = experiment_of(client), copy(strategy_of(client))
     if run := Run.find(experiment):
         run.store()
-    snapshot = (
-        client._to_json_snapshot() if isinstance(client, Client) else client.to_json_snapshot()
-    )
-    rows = experiment.data.full_df
-    for index, by_time in snapshot["experiment"]["data_by_trial"].items():
-        frame = by_time["value"][0][1]["df"]
-        columns, own = json.loads(frame["value"]), rows[rows["trial_index"] == index]
+    if strategy:
+        strategy._experiment = None
+    dataless = copy(experiment)
+    dataless.data = Data()
+    snapshot = {
+        "_type": kind_of(client),
+        "experiment": object_to_json(dataless),
+        "generation_strategy": object_to_json(strategy),
+    }
+    if not (data := experiment.data).empty:
+        encoded = object_to_json(OrderedDict({0: data}))
+        frame = encoded["value"][0][1]["df"]
+        columns = json.loads(frame["value"])
         for name in ("mean", "sem"):
-            columns[name] = dict(zip(columns[name], own[name].tolist(), strict=True))
+            columns[name] = dict(zip(columns[name], data.full_df[name].tolist(), strict=True))
         frame["value"] = json.dumps(columns)
-    if snapshot["generation_strategy"]:
-        snapshot["generation_strategy"]["experiment"] = None  # a second copy that is never read
-    return snapshot | {"_type": kind_of(client)}
+        snapshot["experiment"]["data_by_trial"] = {0: encoded}
+    if not isinstance(client, Client):
+        snapshot["_enforce_sequential_optimization"] = client._enforce_sequential_optimization
+    return snapshot
 
 
 def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:

@@ -69,10 +69,11 @@ def _allow_postgresql() -> None:
     It refuses the sizes of the long ones, and Ax's default strategy overflows a short one.
     """
     from ax.storage.sqa_store.db import Base
-    from sqlalchemy import String, Text
+    from sqlalchemy import VARCHAR, String, Text
     from sqlalchemy.ext.compiler import compiles
 
     @compiles(Text, "postgresql")
+    @compiles(VARCHAR, "postgresql")
     @compiles(String, "postgresql")
     def column_type(kind: Any, compiler: Any, **options: Any) -> str:
         table = getattr(options.get("type_expression"), "table", None)
