@@ -10,7 +10,8 @@ from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeP
 from ax.api.protocols.metric import IMetric
 from ax.api.protocols.runner import IRunner
 from ax.core.analysis_card import ErrorAnalysisCard
-from ax.core.data import Data
+from ax.core.arm import Arm
+from ax.core.data import Data, DataRow
 from ax.core.trial_status import TrialStatus
 from ax.generation_strategy.center_generation_node import CenterGenerationNode
 from ax.generation_strategy.generation_node import GenerationNode
@@ -365,3 +366,50 @@ def test_a_strategy_can_be_cloned(llm):
     play(client, 2)
     client.set_generation_strategy(client._generation_strategy.clone_reset())
     assert distinct(all_texts(client) + texts_of(ask(client)))
+
+
+@pytest.mark.parametrize("objective", ["score", "score, -cost"])
+def test_ax_analyses_on_a_mixed_experiment_with_partial_results(llm, objective):
+    client = new_client(llm, [prompt([])], [TEMPERATURE], objective)
+
+    def measure(p):
+        return quality_and_cost(p) | {"score": score(p["prompt"]) - 9 * p["temperature"] ** 2}
+
+    play(client, 1, evaluate=measure)
+    play(client, 1, 2, lambda p: {"score": measure(p)["score"]})
+    play(client, 1, 1, lambda p: measure(p) | {"seen once": 1.0})
+    play(client, 1, 2, measure)
+    spent = len(llm.requests)
+    cards = [card for group in client.compute_analyses(display=False) for card in group.flatten()]
+    assert not [(c.title, c.blob) for c in cards if isinstance(c, ErrorAnalysisCard)]
+    assert any(card.name == "SlicePlot" for card in cards)
+    assert fitted_trials(client) == list(range(10))
+    assert len(llm.requests) == spent
+
+
+def test_batch_trials_beside_a_status_quo_with_an_abandoned_arm(llm):
+    experiment = bare_client()._experiment
+    strategy = ax_elicit.strategy(experiment, task=TASK, llm=llm, texts=[prompt([])], random_seed=0)
+    experiment.status_quo = Arm({"prompt": SEED}, "control")
+    for week in (0.0, 5.0, -2.0):
+        run = strategy.gen_single_trial(experiment, n=5)
+        trial = experiment.new_batch_trial(run, should_add_status_quo_arm=True)
+        trial.mark_arm_abandoned(run.arms[0].name, "Off brand")
+        rows = [
+            DataRow(
+                trial.index, a.name, "score", "score", score(a.parameters["prompt"]) + week, 0.01
+            )
+            for a in trial.active_arms
+        ]
+        experiment.attach_data(Data(rows))
+        trial.mark_running(no_runner_required=True).mark_completed()
+        assert len(trial.arms) == 6
+    assert "Off brand" in llm.asked("write")[-1]
+    winner = ax_elicit.best(experiment)
+    assert winner.lift == pytest.approx(score(winner.parameters["prompt"]) - score(SEED), abs=0.05)
+
+
+def test_metric_names_need_not_be_identifiers(llm):
+    client = new_client(llm, objective="-eval/error.rate")
+    play(client, 2, evaluate=lambda p: {"eval/error.rate": -score(p["prompt"])})
+    assert ax_elicit.best(client).lift > 0

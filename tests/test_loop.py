@@ -116,6 +116,29 @@ print(json.dumps([events, [name for name in heavy if name in sys.modules]]))
     assert json.loads(output) == [[], []]
 
 
+def test_litellm_contacts_only_the_endpoint_and_reads_no_dotenv(server, tmp_path):
+    (tmp_path / ".env").write_text("FROM_DOTENV=1")
+    code = """
+import os, sys
+hosts = set()
+
+def audit(event, arguments):
+    if event == "socket.getaddrinfo":
+        hosts.add(arguments[0])
+        assert arguments[0] == "127.0.0.1"
+
+sys.addaudithook(audit)
+import ax_elicit
+llm = ax_elicit.LLM("openai/gpt-4o-mini", api_base=sys.argv[1])
+ax_elicit.optimize(lambda p: 1, task="T", llm=llm, texts=[ax_elicit.Text("t")], max_trials=1)
+print(*hosts, "FROM_DOTENV" in os.environ)
+"""
+    command = [sys.executable, "-c", code, server.url]
+    done = subprocess.run(command, capture_output=True, check=True, cwd=tmp_path, text=True)
+    assert done.stdout == "127.0.0.1 False\n"
+    assert "trials" not in done.stderr  # no progress bar in a pipe
+
+
 def test_an_unknown_provider_is_refused_at_once():
     with pytest.raises(ElicitError, match="Unknown model 'gtp-four'"):
         new_client("gtp-four")

@@ -10,7 +10,6 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 from ax.core.llm_provider import LLMMessage, LLMProvider
 
@@ -129,8 +128,13 @@ def _retry_after(error: Exception) -> float | None:
 def load_litellm() -> Any:
     """Import litellm without its download of prices and its search for a `.env` file."""
     quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
-    with patch.dict(os.environ, {k: v for k, v in quiet.items() if k not in os.environ}):
+    unset = quiet.keys() - os.environ.keys()
+    os.environ.update({name: quiet[name] for name in unset})
+    try:
         import litellm
+    finally:
+        for name in unset:
+            del os.environ[name]
     litellm.suppress_debug_info = True
     return litellm
 

@@ -123,6 +123,8 @@ def _measurable(results: Results) -> OptimizationConfig:
     metrics = list(results.goal.metrics)
 
     def has_data(constraint: Any) -> bool:
+        if not set(constraint.metric_signatures) <= set(results.modelled):
+            return False
         arms = results.complete([*dict.fromkeys([*metrics, *constraint.metric_signatures])])
         if results.status_quo in arms if constraint.relative else arms:
             metrics.extend(constraint.metric_signatures)

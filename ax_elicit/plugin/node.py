@@ -18,6 +18,7 @@ from ax_elicit.plugin.adapter import ResultsAdapter
 from ax_elicit.plugin.arms import Arms
 from ax_elicit.plugin.install import adopt
 from ax_elicit.plugin.ordinary import Ordinary
+from ax_elicit.plugin.parameter import fixed_values
 from ax_elicit.plugin.planner import Planner
 from ax_elicit.plugin.recommend import Standings
 from ax_elicit.plugin.results import Results
@@ -148,6 +149,17 @@ class ElicitNode(LLMNode):
         fixed: TParameterization,
     ) -> TParameterization:
         return Planner(results, arms, adapter, fixed).propose()
+
+    def _adapter(self, results: Results) -> ResultsAdapter:
+        # Ax's slice plots hold each text at its value, which must not need a rating of its own.
+        experiment = results.experiment
+        for name in Run.of(experiment).setup.texts:
+            scored = [
+                str(results.parameters(arm)[name]) for arm in results.observed.index.unique(1)
+            ]
+            if fixed_values(experiment.search_space)[name] not in scored:
+                adopt(experiment, name, scored[0])
+        return super()._adapter(results)
 
     def should_transition_to_next_node(
         self, raise_data_required_error: bool = True

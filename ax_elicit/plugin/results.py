@@ -109,10 +109,15 @@ class Results:
         """Arms from worst to best."""
         return self.goal.ranked(self.means, self.status_quo) if len(self.observed) else []
 
+    @cached_property
+    def modelled(self) -> list[str]:
+        """The metrics that two arms have. With fewer, Ax's cross-validation fails."""
+        return [metric for metric, arms in self.means.count().items() if arms >= 2]
+
     def data(self) -> Data:
         """The adjusted results for a model, which needs a metric's noise known or unknown."""
         typical = (self.sems**2).mean() ** 0.5
-        parts = {"mean": self.adjusted.stack(), "sem": self.sems.fillna(typical).stack()}
+        parts = {"mean": self.adjusted[self.modelled].stack(), "sem": self.sems.fillna(typical).stack()}
         rows = pd.DataFrame(parts).dropna(subset="mean").reset_index()
         names = {metric.signature: name for name, metric in self.experiment.metrics.items()}
         return Data(df=rows.assign(metric_name=rows["metric_signature"].map(names)))
