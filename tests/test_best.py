@@ -60,6 +60,7 @@ def test_a_crashed_arm_can_be_retried(llm):
     assert ax_elicit.best(client).trial_indices == (retry,)
 
 
+@pytest.mark.filterwarnings("error::linear_operator.utils.warnings.NumericalWarning")
 @pytest.mark.parametrize("control", ["concurrent", "before", "after"])
 @pytest.mark.parametrize("sem", [0.01, None])
 def test_a_good_week_is_not_credited_to_a_prompt(llm, control, sem):

@@ -15,8 +15,8 @@ class Arms:
 
     Attributes:
         tried: All of them, whatever their fate.
-        pending: Those whose results are still expected. Unlike Ax, we do not wait for an arm that
-            was abandoned or completed without data.
+        pending: Those whose first results are still expected. Unlike Ax, we do not wait for an arm
+            that was abandoned or completed without data. A retest is in the model already.
         abandoned: The names of the arms that the user abandoned.
     """
 
@@ -25,13 +25,13 @@ class Arms:
     ) -> None:
         experiment = results.experiment
         self._texts = texts
-        scored = set(results.observed.reindex(columns=results.goal.metrics).dropna().index)
+        scored = set(results.complete(results.goal.metrics))
         tried, pending = {}, {}
-        for index, trial in experiment.trials.items():
+        for trial in experiment.trials.values():
             for arm in trial.arms:
                 tried[arm.signature] = arm.parameters
             for arm in () if trial.status.is_terminal else trial.active_arms:
-                if (index, arm.name) not in scored:
+                if arm.name not in scored:
                     pending[arm.signature] = arm.parameters
         for parameters in generated:
             if (signature := Arm.md5hash(parameters)) not in tried:
