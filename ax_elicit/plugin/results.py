@@ -117,7 +117,10 @@ class Results:
     def data(self) -> Data:
         """The adjusted results for a model, which needs a metric's noise known or unknown."""
         typical = (self.sems**2).mean() ** 0.5
-        parts = {"mean": self.adjusted[self.modelled].stack(), "sem": self.sems.fillna(typical).stack()}
+        parts = {
+            "mean": self.adjusted[self.modelled].stack(),
+            "sem": self.sems.fillna(typical).stack(),
+        }
         rows = pd.DataFrame(parts).dropna(subset="mean").reset_index()
         names = {metric.signature: name for name, metric in self.experiment.metrics.items()}
         return Data(df=rows.assign(metric_name=rows["metric_signature"].map(names)))

@@ -2,7 +2,7 @@
 
 measurement = mean + arm + period + noise, where `arm` is a sum of Gaussian processes. The scale of
 every term is unknown and is integrated out, because a few dozen measurements cannot fix it: an
-interval from fitted scales is too narrow. Scales have half-normal priors (Gelman 2006).
+interval from fitted scales is too narrow. Scales have chi priors.
 """
 
 from collections.abc import Sequence
@@ -86,6 +86,10 @@ def estimate(
     )
     fixed = np.diag(np.where(known, sem / unit, 0) ** 2 + 1e-9) + 10
 
+    # One degree of freedom lets a resemblance vanish. More keep the other terms from doing so
+    # without evidence: with no repeats, luck would otherwise pass for a quality of the winner.
+    freedom = np.array([*[1] * len(kernels), 2, 2, 2, 3])
+
     def factor(logs: Array) -> Array:
         covariance = fixed + np.tensordot(np.exp(2 * logs), terms, 1)
         return linalg.cholesky(covariance, lower=True, check_finite=False)
@@ -95,7 +99,11 @@ def estimate(
             return -np.inf
         L = factor(logs)
         white = linalg.solve_triangular(L, z, lower=True, check_finite=False)
-        return -white @ white / 2 - np.log(np.diag(L)).sum() + np.sum(logs - np.exp(2 * logs) / 2)
+        return (
+            -white @ white / 2
+            - np.log(np.diag(L)).sum()
+            + np.sum(freedom * logs - np.exp(2 * logs) / 2)
+        )
 
     rng = np.random.default_rng(0)
     logs: Array = np.full(len(terms), -1.0)
