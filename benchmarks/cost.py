@@ -1,6 +1,8 @@
 """Simulated LLM, real CPU: what a round costs, and how time and memory grow with the trials."""
 
 import argparse
+import gc
+import io
 import multiprocessing
 import random
 import subprocess
@@ -9,7 +11,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,12 +21,13 @@ from ax.api.configs import RangeParameterConfig
 from ax.service.ax_client import AxClient, ObjectiveProperties
 
 import ax_elicit
-from ax_elicit import LLM, Text
+from ax_elicit import LLM, Text, cli
 from ax_elicit.api.loop import quiet_ax
 from ax_elicit.plugin import rebuild
 from benchmarks.search import new_client
 from benchmarks.simulated import SEED, SimulatedLLM, long_prompt, score
 from benchmarks.summary import show
+from tests.server import Server
 
 TASK = "Route a support ticket."
 
@@ -50,6 +53,7 @@ def play(client, rounds: int, n: int = 5) -> None:
 
 @contextmanager
 def cpu(into: dict, name: str):
+    gc.collect()  # or a full collection lands on whichever part comes next
     started = time.process_time()
     yield
     into[name] = time.process_time() - started
@@ -61,7 +65,7 @@ def one_round(method: str, texts: int, n: int) -> dict:
     client = new_client(TASK, text, LLM(SimulatedLLM()), 0)
     play(client, texts // 5 - 1)
     ax_elicit.configure(client, task=TASK, llm=SimulatedLLM(), method=method)
-    play(client, 1)
+    play(client, 5 // n, n)
     llm = Slow(write_noise=0.25)
     ax_elicit.configure(client, task=TASK, llm=LLM(llm, concurrency=32), method=method)
     before, result = ax_elicit.usage(client).sum(numeric_only=True), {}
@@ -73,6 +77,15 @@ def one_round(method: str, texts: int, n: int) -> dict:
     spent = ax_elicit.usage(client).sum(numeric_only=True) - before
     tokens = spent["prompt_tokens"] + spent["completion_tokens"]
     return {"requests": spent["requests"], "tokens": tokens, "in a row": llm.depth} | result
+
+
+def suggest(client: Client, path: Path) -> None:
+    """The command, with litellm's import and an HTTP server on loopback in this process."""
+    client.summarize().to_csv(path, index=False)
+    with Server() as server, redirect_stdout(io.StringIO()):
+        llm = ["--llm", "openai/simulated", "--api-base", server.url]
+        if cli.main(["suggest", str(path), "--task", TASK, *llm]):
+            raise RuntimeError("suggest failed.")
 
 
 def scale(interface: str, trials: int, size: str) -> dict:
@@ -113,10 +126,15 @@ def scale(interface: str, trials: int, size: str) -> dict:
             if interface == "optimize":
                 budget = {"max_trials": trials + 5, "confirm": 0, "path": path}
                 ax_elicit.optimize(lambda arm: score(arm["prompt"]), **settings, **budget)
+            elif interface == "suggest":
+                suggest(client, Path(folder, "history.csv"))
             else:
                 play(client, 1)
         with cpu(result, "best"):
             ax_elicit.best(client)
+        if interface == "Client":
+            with cpu(result, "report"):
+                ax_elicit.report(client, Path(folder, "report.html"))
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return result | {"peak GB": int(peak) / 1e6}
 
@@ -139,11 +157,11 @@ def analyses() -> dict:
 def imports() -> dict:
     code = (
         "import time; a = time.time(); import ax; b = time.time(); import ax_elicit; "
-        "print(b - a, time.time() - b)"
+        "c = time.time(); ax_elicit.configure; print(b - a, c - b, time.time() - c)"
     )
     runs = [subprocess.run([sys.executable, "-c", code], capture_output=True) for _ in range(3)]
     seconds = pd.DataFrame([map(float, run.stdout.split()) for run in runs]).median()
-    return {"ax": seconds[0], "ax_elicit, on top": seconds[1]}
+    return {"ax": seconds[0], "ax_elicit, on top": seconds[1], "first use": seconds[2]}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -163,7 +181,11 @@ def main(arguments: argparse.Namespace) -> None:
         table.loc["elicit ÷ paper"] = table.loc["elicit"] / table.loc["paper"]
         show("Five trials at 25 texts", table)
     if "scale" in arguments.parts:
-        cases = [(i, n, "short") for i in ("Client", "AxClient", "optimize") for n in (30, 300)]
+        cases = [
+            (i, n, "short")
+            for i in ("Client", "AxClient", "optimize", "suggest")
+            for n in (30, 300)
+        ]
         cases += [("Client", n, "20kB") for n in (30, 300)]
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

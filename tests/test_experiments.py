@@ -139,6 +139,7 @@ def test_a_scalarized_objective_with_tracking_metrics_and_some_standard_errors(l
     assert traits(ax_elicit.best(client).parameters["prompt"])["politely"] < 0.3
 
 
+@pytest.mark.filterwarnings("error:Automatic winsorization")
 @pytest.mark.parametrize("constraint", ["cost <= 1.4", "cost <= 1.4 * baseline"])
 def test_outcome_constraints(llm, constraint):
     client = new_client(llm, constraints=[constraint])

@@ -109,7 +109,8 @@ import json, sys
 events = []
 sys.addaudithook(lambda e, _: e in ("socket.connect", "socket.getaddrinfo") and events.append(e))
 import ax_elicit
-heavy = ["litellm", "transformers", "onnxruntime_genai", "py3langid", "ax.service.ax_client"]
+heavy = ["litellm", "pydantic", "transformers", "onnxruntime_genai", "py3langid"]
+heavy += ["ax.service.ax_client"]
 print(json.dumps([events, [name for name in heavy if name in sys.modules]]))
 """
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pandas as pd
@@ -157,6 +159,11 @@ def test_sql_keeps_a_takeover_and_the_spend_of_a_failed_round(server, url):
     assert len(all_texts(ax_elicit.load(url))) == 10
     with pytest.raises(StorageError, match=r"\['test'\]"):
         ax_elicit.load(url, name="other")
+
+
+def test_importing_is_enough_for_ax_to_load_a_run():
+    code = "import ax, ax_elicit, sys; ax.Client.load_from_json_file(sys.argv[1]).summarize()"
+    subprocess.run([sys.executable, "-c", code, ROOT / "tests/fixtures/v1.json"], check=True)
 
 
 def test_a_bare_experiment_through_ax(llm, path):

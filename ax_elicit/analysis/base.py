@@ -4,6 +4,7 @@ import textwrap
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cache
+from html import escape
 from typing import Any
 
 import jinja2
@@ -15,7 +16,6 @@ from ax.analysis.plotly.plotly_analysis import create_plotly_analysis_card
 from ax.core.analysis_card import AnalysisCard, AnalysisCardBase
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
-from markupsafe import escape
 
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.story import Story
@@ -43,7 +43,7 @@ def number(value: Any, signed: bool = False) -> str:
 def label(text: str, limit: int = 240) -> str:
     """A text for plotly, which reads tags and `%{fields}` in its labels."""
     lines = textwrap.wrap(text if len(text) <= limit else text[:limit] + "…", 60)
-    safe = (str(escape(line)).replace("&#34;", '"').replace("%{", "%&#123;") for line in lines)
+    safe = (escape(line, quote=False).replace("%{", "%&#123;") for line in lines)
     return "<br>".join(safe).replace("$", "&#36;")
 
 
@@ -98,7 +98,11 @@ class StoryAnalysis(Analysis):
         module: Any = templates().get_template("cards.html").module
         body = module.style() + getattr(module, macro)(df.to_dict("records"), **fields)
         return HTMLCard(
-            type(self).__name__, str(escape(title)), str(escape(subtitle)), df, str(body)
+            type(self).__name__,
+            escape(title, quote=False),
+            escape(subtitle, quote=False),
+            df,
+            str(body),
         )
 
     def _plot(self, title: str, subtitle: str, df: pd.DataFrame, figure: go.Figure) -> AnalysisCard:
@@ -109,5 +113,9 @@ class StoryAnalysis(Analysis):
             legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
         )
         return create_plotly_analysis_card(
-            type(self).__name__, str(escape(title)), str(escape(subtitle)), df, figure
+            type(self).__name__,
+            escape(title, quote=False),
+            escape(subtitle, quote=False),
+            df,
+            figure,
         )

@@ -51,7 +51,11 @@ class ResultsAdapter(TorchAdapter):
 
     def _model(self) -> dict[str, Any]:
         """The generator and the transforms, as arguments of `TorchAdapter`."""
-        return {"generator": BoTorchGenerator(), "transforms": [*MBM_X_trans, *Y_trans]}
+        return {
+            "generator": BoTorchGenerator(),
+            "transforms": [*MBM_X_trans, *Y_trans],
+            "transform_configs": {"Winsorize": {"derelativize_with_raw_status_quo": True}},
+        }
 
     def _build(self) -> None:
         results = self._results

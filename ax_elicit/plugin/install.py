@@ -12,7 +12,7 @@ from ax_elicit.errors import ElicitError, require_count
 from ax_elicit.llm import LLM
 from ax_elicit.methods import LLAMBO, Method, method_of
 from ax_elicit.plugin.goal import Goal
-from ax_elicit.plugin.parameter import NO_TEXT, TextParameter, fixed_values
+from ax_elicit.plugin.parameter import NO_TEXT, TextParameter, adopt, fixed_values
 from ax_elicit.plugin.run import Run, supplied_texts
 from ax_elicit.plugin.setup import Setup, settings_of
 from ax_elicit.writing.rules import Rules
@@ -80,16 +80,6 @@ def install(
             adopt(experiment, name, known[0])
     _complete_status_quo(experiment, all_texts)
     run.store()
-
-
-def adopt(experiment: Experiment, name: str, value: str) -> None:
-    """Add a `TextParameter`, or swap one in. This works on immutable experiments too."""
-    parameter = TextParameter(name, value)
-    if name in experiment.parameters:
-        parameter._db_id = experiment.parameters[name].db_id
-        experiment.search_space.update_parameter(parameter)
-    else:
-        experiment.search_space.add_parameter(parameter)
 
 
 def _by_name(texts: Iterable[Text]) -> dict[str, Text]:

@@ -21,6 +21,7 @@ from ax_elicit.plugin.journal import Plan, Slot
 from ax_elicit.plugin.node import LLMNode
 from ax_elicit.plugin.ordinary import Ordinary
 from ax_elicit.plugin.rebuild import start_round
+from ax_elicit.plugin.registry import register_node
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 from ax_elicit.records import as_seed, digest
@@ -33,6 +34,7 @@ class Exhausted(ElicitError, SearchSpaceExhausted):
     """Every configuration has been tried. Ax takes this as the end of the optimization."""
 
 
+@register_node
 class LLAMBONode(LLMNode):
     """A warm start until a batch of arms exists, and then the sampler and the surrogate.
 
@@ -55,6 +57,7 @@ class LLAMBONode(LLMNode):
         return chooser.first()
 
 
+@register_node
 class WarmStartNode(LLAMBONode):
     """The warm start alone: a drop-in for Sobol, also ahead of stock BoTorch."""
 

@@ -11,16 +11,15 @@ from ax.core.observation import ObservationFeatures
 from ax.core.types import TParameterization
 from ax.generation_strategy.external_generation_node import ExternalGenerationNode
 from ax.generation_strategy.transition_criterion import PausingCriterion, TransitionCriterion
-from ax.storage.json_store.decoder import object_from_json
 
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.adapter import ResultsAdapter
 from ax_elicit.plugin.arms import Arms
-from ax_elicit.plugin.install import adopt
 from ax_elicit.plugin.ordinary import Ordinary
-from ax_elicit.plugin.parameter import fixed_values
+from ax_elicit.plugin.parameter import adopt, fixed_values
 from ax_elicit.plugin.planner import Planner
 from ax_elicit.plugin.recommend import Standings
+from ax_elicit.plugin.registry import register_node
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.text_adapter import TextArmAdapter
@@ -58,20 +57,6 @@ class LLMNode(ExternalGenerationNode):
         self, results: Results, arms: Arms, adapter: Callable[[], Any], fixed: TParameterization
     ) -> TParameterization:
         """A new arm with the `fixed` values. `adapter` gives the model of the latest round."""
-
-    @classmethod
-    def serialize_init_args(cls, obj: Any) -> dict[str, Any]:
-        return {
-            "name": obj.name,
-            "transition_criteria": list(obj.transition_criteria),
-            "pausing_criteria": list(obj.pausing_criteria),
-        }
-
-    @classmethod
-    def deserialize_init_args(
-        cls, args: dict[str, Any], *positional: Any, **registries: Any
-    ) -> dict[str, Any]:
-        return object_from_json(args, *positional, **registries)
 
     @property
     def _fitted_adapter(self) -> ResultsAdapter | None:  # type: ignore[override]
@@ -132,6 +117,7 @@ class LLMNode(ExternalGenerationNode):
         return session.adapter[1]
 
 
+@register_node
 class ElicitNode(LLMNode):
     """Generates arms whose texts an LLM writes. See `LLMNode` for its arguments.
 

@@ -1,8 +1,9 @@
 """Teaches Ax's JSON and SQL stores about our classes, on import."""
 
 from copy import copy
-from functools import wraps
-from typing import Any
+from functools import partial, wraps
+from importlib import import_module
+from typing import Any, TypeVar
 
 from ax.core.experiment import Experiment
 from ax.core.parameter import Parameter
@@ -10,11 +11,9 @@ from ax.core.search_space import SearchSpace
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
 from ax.storage.sqa_store.with_db_settings_base import Decoder, Encoder
 
-from ax_elicit.plugin.install import adopt
-from ax_elicit.plugin.journal import KEY, Head, unpack
-from ax_elicit.plugin.llambo import LLAMBONode, WarmStartNode
-from ax_elicit.plugin.node import ElicitNode
-from ax_elicit.plugin.parameter import TextParameter
+from ax_elicit.plugin.parameter import TextParameter, adopt
+
+N = TypeVar("N", bound=type)
 
 CORE_ENCODER_REGISTRY[TextParameter] = lambda parameter: {
     "__type": "TextParameter",
@@ -22,12 +21,25 @@ CORE_ENCODER_REGISTRY[TextParameter] = lambda parameter: {
     "value": parameter.value,
 }
 CORE_DECODER_REGISTRY["TextParameter"] = TextParameter
-for _node in (ElicitNode, LLAMBONode, WarmStartNode):
-    CORE_DECODER_REGISTRY[_node.__name__] = _node
-    CORE_ENCODER_REGISTRY[_node] = lambda node: {
-        "__type": type(node).__name__,
-        **node.serialize_init_args(node),
+
+
+def _decode_node(kind: str, **arguments: Any) -> Any:
+    return getattr(import_module("ax_elicit"), kind)(**arguments)
+
+
+for _kind in ("ElicitNode", "LLAMBONode", "WarmStartNode"):
+    CORE_DECODER_REGISTRY[_kind] = partial(_decode_node, _kind)
+
+
+def register_node(kind: N) -> N:
+    """Let Ax encode a class of node. Decoding goes by name, so that nodes are imported late."""
+    CORE_ENCODER_REGISTRY[kind] = lambda node: {
+        "__type": kind.__name__,
+        "name": node.name,
+        "transition_criteria": list(node.transition_criteria),
+        "pausing_criteria": list(node.pausing_criteria),
     }
+    return kind
 
 
 def _extend_sql() -> None:
@@ -49,6 +61,8 @@ def _extend_sql() -> None:
     def experiment_from_sqa(
         self: Any, experiment_sqa: Any, *args: Any, **kwargs: Any
     ) -> Experiment:
+        from ax_elicit.plugin.journal import KEY, Head, unpack
+
         if not experiment_sqa.parameters:  # Ax refuses this, but `configure` is about to add one
             self = copy(self)
             self.search_space_from_sqa = lambda *_, **__: SearchSpace([])

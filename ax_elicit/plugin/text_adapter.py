@@ -65,7 +65,8 @@ class TextArmAdapter(ResultsAdapter):
         return {
             "generator": BoTorchGenerator(surrogate_spec=SurrogateSpec(model_configs=[model])),
             "transforms": [TextToFeatures, *MBM_X_trans, *y_transforms],
-            "transform_configs": {"TextToFeatures": {"embeddings": list(self.embeddings.values())}},
+            "transform_configs": super()._model()["transform_configs"]
+            | {"TextToFeatures": {"embeddings": list(self.embeddings.values())}},
         }
 
     def embed(self, name: str, texts: Sequence[str]) -> NDArray[np.float64]:
