@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, StorageConfig
+from ax.api.protocols.runner import IRunner
 from ax.service.ax_client import AxClient
 from ax.storage.json_store.load import load_experiment as load_json
 from ax.storage.json_store.save import save_experiment as save_json
 from ax.storage.sqa_store import db
 from ax.storage.sqa_store.load import load_experiment
+from ax.storage.sqa_store.save import save_experiment
 from ax.storage.sqa_store.structs import DBSettings
 
 import ax_elicit
@@ -159,6 +161,26 @@ def test_sql_keeps_a_takeover_and_the_spend_of_a_failed_round(server, url):
     assert len(all_texts(ax_elicit.load(url))) == 10
     with pytest.raises(StorageError, match=r"\['test'\]"):
         ax_elicit.load(url, name="other")
+
+
+def test_a_bare_experiment_from_a_database_gets_our_strategy(llm, url):
+    experiment = experiment_of(bare_client())
+    ax_elicit.strategy(experiment, task="Route.", llm=llm, texts=[prompt()])
+    save_experiment(experiment)
+    assert distinct(texts_of(ask(ax_elicit.load(url, llm=llm))))
+
+
+def test_what_ax_cannot_encode_leaves_the_file_as_it_was(llm, path):
+    class Own(IRunner):
+        pass
+
+    client = new_client(llm)
+    ax_elicit.save(client, path)
+    before = path.read_text()
+    client.configure_runner(Own())
+    with pytest.raises(StorageError, match="Ax cannot store"):
+        ax_elicit.save(client, path)
+    assert path.read_text() == before
 
 
 def test_importing_is_enough_for_ax_to_load_a_run():

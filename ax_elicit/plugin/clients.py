@@ -13,6 +13,7 @@ from ax.api.client import Client
 from ax.api.configs import StorageConfig
 from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
+from ax.exceptions.storage import JSONEncodeError
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.storage.json_store.encoder import object_to_json
 
@@ -126,11 +127,16 @@ def to_snapshot(client: AnyClient) -> dict[str, Any]:
         strategy._experiment = None
     dataless = copy(experiment)
     dataless.data = Data()
-    snapshot = {
-        "_type": kind_of(client),
-        "experiment": object_to_json(dataless),
-        "generation_strategy": object_to_json(strategy),
-    }
+    shell = copy(client)
+    try:
+        if isinstance(shell, Client):
+            shell._maybe_experiment, shell._maybe_generation_strategy = dataless, strategy
+            snapshot = shell._to_json_snapshot()
+        else:
+            shell._experiment, shell._generation_strategy = dataless, strategy
+            snapshot = shell.to_json_snapshot()
+    except JSONEncodeError as error:  # as for a runner or a metric of the user's own
+        raise StorageError(f"Ax cannot store this experiment: {error!s:.400}") from error
     if not (data := experiment.data).empty:
         encoded = object_to_json(OrderedDict({0: data}))
         frame = encoded["value"][0][1]["df"]
@@ -139,9 +145,7 @@ def to_snapshot(client: AnyClient) -> dict[str, Any]:
             columns[name] = dict(zip(columns[name], data.full_df[name].tolist(), strict=True))
         frame["value"] = json.dumps(columns)
         snapshot["experiment"]["data_by_trial"] = {0: encoded}
-    if not isinstance(client, Client):
-        snapshot["_enforce_sequential_optimization"] = client._enforce_sequential_optimization
-    return snapshot
+    return snapshot | {"_type": kind_of(client)}
 
 
 def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
@@ -181,6 +185,8 @@ def from_database(url: str, name: str | None) -> AnyClient:
     db.init_engine_and_session_factory(url=url, force_init=elsewhere)
     client = Client.load_from_database(str(name), StorageConfig(url=url))
     run = Run.find(client._experiment)
+    if run and strategy_of(client) is None:  # stored bare; Ax would choose one that cannot write
+        attach_strategy(client)
     if run is None or run.setup.client == "Client":
         return client
     from ax.service.ax_client import AxClient
