@@ -68,8 +68,6 @@ def workbook(*sheets):
         sheet = book.create_sheet()
         for row in rows:
             sheet.append(row)
-        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
-            cell.data_type = "s"
     book.save(data := io.BytesIO())
     return data.getvalue()
 
@@ -124,6 +122,9 @@ def test_named_columns_counts_and_standard_errors(cli):
     [
         ('prompt,score\nA,1\nB,"1,234"', "row 3, column 'score': '1,234' could have decimals"),
         ("prompt,score\nA,62%\nB,58", "row 3, column 'score': '58' has no % sign"),
+        ("prompt,score\nA,0.8%\nB,0.9", "'0.9' has no % sign"),
+        ("prompt,score,sem\nA,62%,1.5", "column 'sem': '1.5' has no % sign"),
+        (workbook([["prompt", "score"], ["A", "=1/2"]]), "'=1/2' is not a number"),
         ("prompt,score\nA,good", "row 2, column 'score': 'good' is not a number"),
         ("prompt,score\nA,0,62", "row 2, column 3: this cell has no header"),
         ("prompt,score\n,0.62", "row 2, column 'prompt': the cell is empty"),
@@ -140,7 +141,7 @@ def test_named_columns_counts_and_standard_errors(cli):
         (b"PK\x03\x04 broken", "not an xlsx workbook"),
         (None, "No such file"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_what_is_ambiguous_or_broken_gets_an_error(cli, content, message):
     assert message in history(cli, content)

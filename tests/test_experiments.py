@@ -414,3 +414,26 @@ def test_metric_names_need_not_be_identifiers(llm):
     client = new_client(llm, objective="-eval/error.rate")
     play(client, 2, evaluate=lambda p: {"eval/error.rate": -score(p["prompt"])})
     assert ax_elicit.best(client).lift > 0
+
+
+def test_nan_and_stopped_results_are_never_the_best(llm):
+    client = new_client(llm, objective="-score")
+    arms = play(client, 1, evaluate=lambda p: {"score": 5.0 + len(p["prompt"]) % 3})
+    nan, stopped = ask(client, 2)
+    client.complete_trial(nan, {"score": math.nan})
+    assert client.get_best_parameterization()[0] in arms.values()
+    client.attach_data(stopped, {"score": 0.5}, progression=1)
+    client.mark_trial_early_stopped(stopped)
+    assert ax_elicit.best(client).parameters in arms.values()
+
+
+@pytest.mark.filterwarnings("ignore::ax_elicit.ElicitWarning")
+def test_a_status_quo_with_no_text_is_only_a_control(llm):
+    client = new_client(llm)
+    experiment = client._experiment
+    experiment.status_quo = Arm({"prompt": None})
+    trial = experiment.new_trial().add_arm(experiment.status_quo)
+    client.complete_trial(trial.mark_running(no_runner_required=True).index, {"score": 0.1})
+    play(client, 2)
+    assert ax_elicit.best(client).baseline == {"prompt": None}
+    assert not any('"None"' in text for _, text in llm.requests)

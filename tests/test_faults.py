@@ -194,6 +194,19 @@ def test_max_cost_holds_even_if_every_reply_is_as_long_as_allowed(wire, tmp_path
     assert ax_elicit.usage(client)["cost"].sum() == pytest.approx(billed)
 
 
+def test_a_server_that_is_down_uses_up_no_budget(wire):
+    client = new_client(wire.llm(max_cost=0.1, price=(1, 10)))
+    wire.__exit__()
+    for _ in range(2):
+        with pytest.raises(LLMError, match="not answering"):
+            ask(client)
+
+
+def test_a_cost_limit_asks_for_no_more_tokens_than_the_model_writes(server):
+    ask(new_client(replace(server.llm(max_cost=5), model="openai/gpt-3.5-turbo")))
+    assert server.calls[0].body["max_tokens"] == 4096
+
+
 def test_a_cost_limit_needs_a_price(server, llm):
     for unknown in (LLM("openai/own-model", api_base=server.url, max_cost=1), LLM(llm, max_cost=1)):
         with pytest.raises(ElicitError, match=r"price of .* is unknown"):

@@ -237,3 +237,35 @@ def test_a_second_process_on_the_same_path_is_refused(processes, tmp_path):
         os.kill(process.pid, signal.SIGCONT)
         process.join()
     assert process.exitcode == 0
+
+
+def test_a_failed_baseline_is_retried_and_other_keys_cost_no_result():
+    outcomes = iter([lambda: 1 / 0])
+
+    def measure(p):
+        return next(outcomes, lambda: evaluate(p) | {"cost": 1.0, "answer": "abc"})()
+
+    with pytest.warns(ax_elicit.ElicitWarning, match="'answer'"):
+        client = optimize(measure, outcome_constraints=["cost <= 1.1 * baseline"], max_trials=7)
+    assert ax_elicit.best(client).baseline == {"prompt": SEED}
+    assert statuses(client) == {"FAILED": 1, "COMPLETED": 7}
+
+
+def test_a_path_of_another_task_is_refused(tmp_path):
+    optimize(path=tmp_path / "run.json", max_trials=2)
+    poem = {"task": "Write a poem.", "texts": [prompt(["Roses"])], "llm": SimulatedLLM()}
+    with pytest.raises(StorageError, match="another task"):
+        ax_elicit.optimize(evaluate, path=tmp_path / "run.json", **poem)
+
+
+def test_every_worker_gets_an_evaluation():
+    together = threading.Barrier(8, timeout=120)
+    first = iter(range(8))
+
+    def meet(parameters):
+        if next(first, None) is not None:
+            together.wait()
+        return evaluate(parameters)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert statuses(optimize(meet, executor=pool, max_trials=16)) == {"COMPLETED": 16}

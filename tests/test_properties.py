@@ -149,3 +149,33 @@ def test_case_and_spacing_make_no_new_text(text):
 )
 def test_only_clear_changes_of_language_count(seed, draft, departs):
     assert Language([seed], "Help the customer.").departs(draft) == departs
+
+
+@pytest.mark.parametrize(
+    ("draft", "cleaned"),
+    [
+        ("Here is the text to summarize in one sentence:\n{text}", None),
+        ("Here is the prompt:\n{text}\nIs it safe?", None),
+        ("It has shipped.\n\nLet me know if you need anything else.", None),
+        ("Sure! Here's the improved email:\n\nIt has shipped.", "It has shipped."),
+        ("Be kind.\n\nLet me know if this version works.", "Be kind."),
+    ],
+)
+def test_cleaning_leaves_a_texts_own_words(draft, cleaned):
+    assert clean(draft, ["A seed."]) == (cleaned or draft)
+
+
+@pytest.mark.parametrize(
+    "draft",
+    ["I'm sorry, but I can't write copy that misleads.", "```\nBe kind.\n```\nIt is shorter."],
+)
+def test_refusals_and_commented_fences_are_no_texts(draft):
+    assert Rules(Text("t"), ["A seed."], "task").fault(clean(draft, ["A seed."]))
+
+
+@pytest.mark.parametrize(
+    "field", ["[First Name]", "*|FNAME|*", "{first name}", "%%name%%", "$ticket"]
+)
+def test_mail_merge_fields_are_placeholders(field):
+    text = f'Hi "{field}", see [the link](x), [1] and {{"$ref": 1}}'
+    assert placeholders.find(text) == [field]

@@ -125,7 +125,7 @@ def test_proposals_stay_in_the_language_of_the_seed(wire, seed, good):
     wire.behave = lambda call: {"texts": [GOOD, good]}
     client = new_client(wire.llm(), [prompt([seed])], batch_size=2)
     assert texts_of(ask(client, 2)) == [seed, good]
-    assert "Write in the language of the existing text (" in wire.asked("write")[0]
+    assert "Write in the language of the existing text" in wire.asked("write")[0]
 
 
 @pytest.mark.parametrize(("limit", "settings"), [(1000, {}), (200, {"max_chars": 200})])
@@ -177,7 +177,8 @@ def test_a_broken_reply_is_never_an_arm_or_a_rating(wire, fault):
     assert GOOD not in texts_of(play(client, 1))
     wire.once("rate", lambda call: fault({k: [0.123] * len(v) for k, v in call.reply.items()}))
     ask(client)
-    assert not any("0.12," in text or "0.12]" in text for text in wire.asked("write"))
+    adapter = client._generation_strategy.adapter
+    assert 0.123 not in adapter.embed("prompt", all_texts(client))
     assert ax_elicit.usage(client)["bad_replies"].sum() == 2
 
 

@@ -319,3 +319,13 @@ def test_format_version_1_opens_whole(llm, tmp_path, fixture):
     assert len(ask(client, 3)) == 3
     assert not llm.requests
     assert len(ask(client, 3)) == 3
+
+
+def test_a_client_cannot_write_into_a_database_loaded_later(llm, tmp_path):
+    files = [shutil.copy(ROOT / "tests/fixtures/v1.sqlite", tmp_path / name) for name in "ab"]
+    first, _ = (ax_elicit.load(f"sqlite:///{file}", llm=llm) for file in files)
+    before = files[1].read_bytes()
+    for write in (lambda: first.complete_trial(10, {"score": 1.0}), lambda: ask(first)):
+        with pytest.raises(StorageError, match="Load this run again"):
+            write()
+    assert files[1].read_bytes() == before

@@ -5,12 +5,14 @@ from typing import Any
 
 from ax.api.client import Client
 
+from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.recommend import Standings
 from ax_elicit.plugin.results import Results
 
 #: Below this budget, no evaluation is spent on finding out whether scores are noisy.
 PROBE_FROM = 20
+BASELINE_TRIES = 3
 
 
 class Confirmation:
@@ -25,6 +27,19 @@ class Confirmation:
         """The arms whose latest trial failed."""
         latest = {trial.arms[0].name: trial for trial in self._experiment.trials.values()}
         return [trial.arms[0].parameters for trial in latest.values() if trial.status.is_failed]
+
+    def owed_baseline(self) -> dict[str, Any] | None:
+        """The status quo, if it has only failed so far. Relative constraints need its result."""
+        arm = self._experiment.status_quo
+        trials = [trial for trial in self._experiment.trials.values() if trial.arms[0] == arm]
+        if arm is None or not trials or not all(trial.status.is_failed for trial in trials):
+            return None
+        if len(trials) >= BASELINE_TRIES:
+            raise ElicitError(
+                f"The baseline failed {len(trials)} times, and the relative constraints need its "
+                f"result: {trials[-1].status_reason}"
+            )
+        return arm.parameters
 
     def spent(self) -> int:
         """The trials so far, less those rejected, or retried after a first batch that failed."""

@@ -60,6 +60,14 @@ class Dispatcher:
     def running(self) -> int:
         return len(self._futures)
 
+    @property
+    def workers(self) -> int:
+        """How many the executor has, or 0 if it is neither Python's own nor Dask's."""
+        dask: Any = getattr(self._executor, "_client", None)
+        if hasattr(dask, "nthreads"):
+            return sum(dask.nthreads().values())
+        return getattr(self._executor, "_max_workers", 0)
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,13 +1,14 @@
 """What an evaluation came to."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ax.api.client import Client
 from pydantic import Field
 
-from ax_elicit.errors import ElicitError
+from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.records import Record
 
 
@@ -24,7 +25,14 @@ class Evaluation(Record):
             if len(objectives) > 1:
                 raise ElicitError(f"evaluate must return a dict with the metrics {objectives}.")
             returned = {objectives[0]: returned}
-        read = {str(name): _measurement(name, value) for name, value in returned.items()}
+        read = {}
+        for name, value in returned.items():
+            try:
+                read[str(name)] = _measurement(name, value)
+            except ElicitError as error:
+                if name in objectives:
+                    raise
+                warnings.warn(f"{error} It is left out.", ElicitWarning, stacklevel=1)
         metrics = {name: value for name, value in read.items() if math.isfinite(value[0])}
         if not metrics.keys() & objectives:
             raise ElicitError(

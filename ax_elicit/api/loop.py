@@ -24,6 +24,8 @@ from ax_elicit.methods import Method
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.goal import Goal
 from ax_elicit.plugin.parameter import TextParameter
+from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.setup import Setup
 from ax_elicit.writing.text import Text
 
 
@@ -59,7 +61,7 @@ def optimize(
         objective, outcome_constraints: As for `configure_optimization`: `"-cost"` minimizes, and
             `"a, b"` has two objectives. The first arm is the `baseline` of relative constraints.
         max_trials: Evaluations in all, including failed ones and those before a resume.
-        executor: Runs `batch_size` evaluations at a time. Each that ends is replaced at once.
+        executor: Runs evaluations side by side. Each that ends is replaced at once.
         path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
         confirm: How many of the last evaluations measure the leaders again. By default a fifth,
             if the scores are noisy.
@@ -81,6 +83,8 @@ def optimize(
         resumed = _resume(file) if file and file.path.exists() else None
         texts = list(texts) if isinstance(texts, Iterable) else texts
         fresh, client = client, resumed or client
+        earlier = Run.find(experiment_of(client))
+        old = earlier.setup if earlier else None
         configure(
             client,
             task=task,
@@ -91,7 +95,7 @@ def optimize(
             random_seed=random_seed,
         )
         if resumed:
-            _require_same(fresh, resumed)
+            _require_same(fresh, resumed, old)
         try:
             with Dispatcher(client, evaluate, executor, file) as dispatcher:
                 _run(client, dispatcher, Confirmation(client, max_trials, confirm), batch_size)
@@ -106,6 +110,7 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
     if not experiment.completed_trials:  # an earlier run may have stopped at a broken `evaluate`
         for parameters in budget.unretried():
             client.attach_trial(parameters)
+    at_once = max(batch_size, min(dispatcher.workers, budget.max_trials // 2))
     with tqdm(desc="trials", total=budget.max_trials, disable=None) as bar:
         while True:
             dispatcher.start()
@@ -118,10 +123,12 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
                 raise ElicitError(
                     f"The whole first batch failed: {describe(dispatcher.error)}"
                 ) from dispatcher.error
-            room = min(batch_size - dispatcher.running, budget.max_trials - budget.spent())
+            room = min(at_once - dispatcher.running, budget.max_trials - budget.spent())
             if room <= 0 and not dispatcher.running:
                 return
-            if (new := min(room, budget.new_arms_left())) > 0:
+            if room > 0 and (baseline := budget.owed_baseline()):
+                client.attach_trial(baseline)
+            elif (new := min(room, budget.new_arms_left())) > 0:
                 try:
                     client.get_next_trials(new)
                 except SearchSpaceExhausted:  # ask for fewer, and end with the last that is left
@@ -146,8 +153,16 @@ def _resume(file: RunFile) -> Client:
     return client
 
 
-def _require_same(fresh: Client, resumed: Client) -> None:
+def _require_same(fresh: Client, resumed: Client, old: Setup | None) -> None:
     wanted, stored = experiment_of(fresh), experiment_of(resumed)
+    new = Run.of(stored).setup
+    if old and old.task != new.task:
+        before, after = ({s for text in x.texts.values() for s in text.seeds} for x in (old, new))
+        if not before & after:
+            raise StorageError(
+                f"The file holds a run of another task: {old.task[:80]!r}. Use a new path, or "
+                "reword its task with ax_elicit.load and ax_elicit.configure."
+            )
     texts = {name for name, p in stored.parameters.items() if isinstance(p, TextParameter)}
     now, then = (
         [

@@ -71,6 +71,6 @@ def read_numbers(
             raise fail(i, "is not a count" if whole else "is too large")
     percentages = [values[i] or 0.0 for i in texts if "%" in str(cells[i])]
     for i in texts if percentages else ():
-        if "%" not in str(cells[i]) and abs(values[i] or 0) > max(1, *map(abs, percentages)):
+        if "%" not in str(cells[i]) and abs(values[i] or 0) > 3 * max(map(abs, percentages)):
             raise fail(i, "has no % sign, unlike others in its column")
     return values

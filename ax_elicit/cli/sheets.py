@@ -116,14 +116,22 @@ def _workbook(data: bytes, path: Path) -> dict[str, Iterable[Row]]:
     from openpyxl.utils.escape import unescape
 
     try:
-        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        values, formulas = (
+            openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed)
+            for computed in (True, False)
+        )
     except Exception as error:  # openpyxl fails in many ways
         raise ElicitError(f"{path} is not an xlsx workbook ({error}).") from error
-    return {
-        sheet.title: (
-            (number, [unescape(cell) if isinstance(cell, str) else cell for cell in cells])
-            for number, cells in enumerate(sheet.iter_rows(values_only=True), 1)
-        )
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-    }
+
+    def content(cell: Any, source: Any) -> Any:
+        """A formula that was never computed reads as itself, and not as an empty cell."""
+        value = source.value if cell.value is None and cell.data_type == "n" else cell.value
+        return unescape(value) if isinstance(value, str) else value
+
+    def rows(title: str) -> Iterator[Row]:
+        for number, pair in enumerate(
+            zip(values[title].rows, formulas[title].rows, strict=True), 1
+        ):
+            yield number, list(map(content, *pair))
+
+    return {s.title: rows(s.title) for s in values.worksheets if s.sheet_state == "visible"}

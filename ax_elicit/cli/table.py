@@ -23,6 +23,17 @@ COLUMNS = {
     "successes": ["successes"],
     "trials": ["trials"],
 }
+_SUMMARIES = {
+    "total",
+    "totals",
+    "grandtotal",
+    "subtotal",
+    "sum",
+    "overall",
+    "average",
+    "avg",
+    "mean",
+}
 #: A spreadsheet would run this as a formula. Leading apostrophes count, so that guarding reverses.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
@@ -98,6 +109,8 @@ class _Table:
                 )
         counted = {"successes", "trials"} <= self._positions.keys()
         scores, sems = self._numbers("score"), self._numbers("sem")
+        pairs = zip(self._cells("score"), self._cells("sem"), strict=True)
+        percent = [("%" in str(score), "%" in str(sem)) for score, sem in pairs]
         entries = []
         counts = (
             zip(self._numbers("successes"), self._numbers("trials"), strict=True)
@@ -111,6 +124,8 @@ class _Table:
                 score, sem = self._with_counts(i, score, sem, *next(counts))
             if sem is not None and sem < 0:
                 raise self._error("sem", i, "is negative")
+            if score and sem and sem > abs(score) / 2 and percent[i] == (True, False):
+                raise self._error("sem", i, "has no % sign, unlike its score")
             if not is_blank(cell):
                 entries.append(Entry(self._text(i, cell), score, None if score is None else sem))
             elif score is not None:
@@ -120,7 +135,7 @@ class _Table:
     def _text(self, index: int, cell: object) -> str:
         if isinstance(cell, dict | list) or len(str(cell)) > MAX_CHARS:
             raise self._error("prompt", index, f"is not a text of at most {MAX_CHARS:,} characters")
-        if index == len(self._sheet.rows) - 1 and key(cell) in ("total", "sum", "average", "mean"):
+        if index == len(self._sheet.rows) - 1 and key(cell) in _SUMMARIES:
             raise self._error("prompt", index, "looks like a summary row; delete it")
         text = re.sub("\r\n?", "\n", str(cell)).strip()
         return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
@@ -137,10 +152,11 @@ class _Table:
             return score, sem
         if n is None or hits > n:
             raise self._error("trials", index, f"must be at least the {hits:g} successes")
-        if score is not None and abs(score - hits / n) > 0.005:
+        unit = 100 if score is not None and score > 1 else 1
+        if score is not None and abs(score / unit - hits / n) > 0.005:
             return score, sem  # the counts are about something else
         smoothed = (hits + 1) / (n + 2)  # so that 0 of 10 is not certain
-        error = math.sqrt(smoothed * (1 - smoothed) / n)
+        error = unit * math.sqrt(smoothed * (1 - smoothed) / n)
         return hits / n if score is None else score, error if sem is None else sem
 
 

@@ -62,7 +62,7 @@ class Transient(LLMError):
 
     Args:
         wait: Seconds that the provider asked us to wait.
-        answered: Whether the provider said no. If not, it may still bill for the request.
+        answered: Whether the request is known to have failed. If not, it may still be billed.
     """
 
     def __init__(self, message: str, *, wait: float | None = None, answered: bool = True) -> None:

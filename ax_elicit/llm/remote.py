@@ -1,6 +1,7 @@
 """Models behind somebody else's code: litellm, or an Ax `LLMProvider`."""
 
 import json
+import math
 import os
 import re
 import time
@@ -39,6 +40,7 @@ class Remote(ABC):
     def __init__(self, llm: LLM) -> None:
         self.llm = llm
         self.price = llm.price
+        self._longest_reply = math.inf
         self._refused: set[str] = set()
 
     @abstractmethod
@@ -55,7 +57,7 @@ class Remote(ABC):
         schema = {"name": prompt.schema_name, "schema": prompt.schema, "strict": True}
         wanted = {
             "temperature": prompt.temperature,
-            "max_tokens": prompt.max_tokens,
+            "max_tokens": prompt.max_tokens and min(prompt.max_tokens, self._longest_reply),
             "response_format": {"type": "json_schema", "json_schema": schema},
         }
         arguments = {k: v for k, v in wanted.items() if v is not None and k not in self._refused}
@@ -94,7 +96,7 @@ class Remote(ABC):
         if status == 404:
             return LLMError(f"The provider knows no model {name} at this endpoint. {message}")
         if isinstance(error, TimeoutError | ConnectionError) or _UNANSWERED.search(message):
-            return Transient(message, answered=False)
+            return Transient(message, answered=_never_connected(error))
         if status in (408, 409, 429) or (isinstance(status, int) and status >= 500):
             return Transient(message, wait=_retry_after(error))
         return LLMError(f"The request to {name} failed. {message}")
@@ -110,6 +112,17 @@ class Remote(ABC):
         for secret in filter(None, secrets):
             message = message.replace(str(secret), "[redacted]")
         return re.sub(r"(?<=://)[^/@\s]+@", "[redacted]@", message)
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    """Whether the request cannot have reached the provider, and so cannot be billed."""
+    while error is not None:
+        if re.fullmatch(
+            "Connect(Error|Timeout)|ConnectionRefusedError|gaierror", type(error).__name__
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _retry_after(error: Exception) -> float | None:
@@ -157,6 +170,7 @@ class Hosted(Remote):
         known = litellm.model_cost.get(llm.name) or litellm.model_cost.get(
             llm.name.removeprefix(f"{self._provider}/"), {}
         )
+        self._longest_reply = known.get("max_output_tokens") or math.inf
         if self.price is None and "input_cost_per_token" in known:
             self.price = (
                 known["input_cost_per_token"] * 1e6,

@@ -73,7 +73,8 @@ class Ledger:
                 if not self._in_flight:
                     raise SpendLimitError(
                         f"The next request could cost ${worst_cost:.4f}, and ${self._cost:.4f} of "
-                        f"max_cost=${llm.max_cost:g} is spent. Configure a higher limit to go on."
+                        f"max_cost=${llm.max_cost:g} is spent, counting requests that got no reply "
+                        "at their worst. Configure a higher limit to go on."
                     )
                 self._changed.wait()
             if llm.max_requests is not None and self._requests >= llm.max_requests:

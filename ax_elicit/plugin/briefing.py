@@ -43,9 +43,9 @@ class Briefing:
         broken = results.goal.broken(results.means, results.status_quo)
         tunable = results.experiment.search_space.tunable_parameters
         examples = []
-        for arm in results.ranked:
-            parameters = results.parameters(arm)
-            text = str(parameters[self.name])
+        texts = results.texts(self.name)
+        for arm in filter(texts.__contains__, results.ranked):
+            parameters, text = results.parameters(arm), texts[arm]
             settings = {
                 name: float(f"{value:.3g}") if isinstance(value, float) else value
                 for name, value in parameters.items()

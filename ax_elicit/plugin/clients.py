@@ -1,5 +1,6 @@
 """One way to reach into a `Client` and an `AxClient`."""
 
+import gc
 import json
 import math
 import sys
@@ -16,6 +17,7 @@ from ax.core.experiment import Experiment
 from ax.exceptions.storage import JSONEncodeError
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.storage.json_store.encoder import object_to_json
+from ax.storage.sqa_store.with_db_settings_base import WithDBSettingsBase
 
 from ax_elicit.errors import ElicitError, StorageError, require_extra
 from ax_elicit.plugin.llambo import LLAMBONode
@@ -156,6 +158,25 @@ def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
     return AxClient.from_json_snapshot(snapshot)
 
 
+class _Disconnected:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise StorageError(
+            "This client's database is no longer connected: Ax has one connection for the process, "
+            "and a later ax_elicit.load moved it. Load this run again."
+        )
+
+
+def _disconnect_all() -> None:
+    """Keep the clients of one database from overwriting the rows with the same ids in the next."""
+    for thing in gc.get_objects():
+        if issubclass(type(thing), WithDBSettingsBase) and thing.db_settings_set:
+            thing._db_settings = thing._storage_config = _Disconnected()
+        elif type(thing) is Experiment:
+            thing._db_id = None
+
+
 def from_database(url: str, name: str | None) -> AnyClient:
     """The stored experiment `name`, which may be left out if there is only one."""
     require_extra("sql", "Loading from a database", "sqlalchemy", "tabulate")
@@ -182,6 +203,8 @@ def from_database(url: str, name: str | None) -> AnyClient:
         raise StorageError(f"Pass name= as one of the database's experiments: {names}.")
     # Ax has one connection for the process, and would silently go on using an earlier one.
     elsewhere = db.SESSION_FACTORY is not None and db.get_engine().url != address
+    if elsewhere:
+        _disconnect_all()
     db.init_engine_and_session_factory(url=url, force_init=elsewhere)
     client = Client.load_from_database(str(name), StorageConfig(url=url))
     run = Run.find(client._experiment)

@@ -42,7 +42,7 @@ def opening_slots(
         if len(own) < seeded and briefing.rules.original:  # other texts' seeds need a partner
             drafts += [Draft(text=briefing.rules.original, reason="seed")] * (seeded - len(own))
         if wanted := count - len(drafts):
-            known = dict.fromkeys([*(str(arm[name]) for arm in tried), *own])
+            known = dict.fromkeys([*(str(arm[name]) for arm in tried if arm[name]), *own])
             shown = [briefing.rules.view(text) for text in known][-run.setup.method.history :]
             writer = briefing.writer(tried)
             sizes = [min(AT_ONCE, wanted - i) for i in range(0, wanted, AT_ONCE)]

@@ -68,7 +68,8 @@ class Planner:
         if lost := sorted(run.setup.lost_checks):
             raise ElicitError(
                 f"The check function of {lost[0]!r} cannot be stored. Before generating, call "
-                f"ax_elicit.configure again with texts=[Text({lost[0]!r}, check=..., ...)]."
+                f"ax_elicit.configure again with texts=[Text({lost[0]!r}, check=..., ...)], "
+                "and with all your other settings and limits: what it leaves out is reset."
             )
         if not self._opening:
             start_round(self._results, lambda: [*self._candidates(True), *self._arms.pending])

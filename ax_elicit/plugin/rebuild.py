@@ -70,8 +70,9 @@ def _rebuild(results: Results, name: str, method: Paper, drafts: Sequence[str]) 
             )
         groups, defined_at = to_rate(method, current, proposed, run.ledger.round), arms
 
-    order = rng.sample(list(results.means.index), len(results.means))  # folds are by position
-    views = [briefing.rules.view(str(results.parameters(arm)[name])) for arm in order]
+    texts = results.texts(name)
+    order = rng.sample(list(texts), len(texts))  # folds are by position
+    views = [briefing.rules.view(texts[arm]) for arm in order]
     extra = [briefing.rules.view(text) for text in drafts] if method.max_features else []
     run.rate(name, [Job(group, [*views, *extra]) for group in groups])
 

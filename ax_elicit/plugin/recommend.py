@@ -68,8 +68,12 @@ class Standings:
     @property
     def contenders(self) -> pd.DataFrame:
         """The arms that probably meet the constraints, or failing that the one most likely to."""
-        feasible = self.table["feasible"]
-        return self.table[feasible >= min(0.5, feasible.max())]
+        trials = self._results.experiment.trials
+        measured = self._results.observed.index
+        whole = {arm for index, arm in measured if not trials[index].status.is_early_stopped}
+        table = self.table[self.table.index.isin(whole)]  # a stopped trial's score is partial
+        table = self.table if table.empty else table
+        return table[table["feasible"] >= min(0.5, table["feasible"].max())]
 
     @property
     def winner(self) -> str:

@@ -45,6 +45,11 @@ class Results:
     def parameters(self, arm: str) -> TParameterization:
         return self.experiment.arms_by_name[arm].parameters
 
+    def texts(self, name: str) -> dict[str, str]:
+        """A text by arm. A status quo may have `None` there, for a text that we do not know."""
+        values = {arm: self.parameters(arm)[name] for arm in self.observed.index.unique("arm_name")}
+        return {arm: text for arm, text in values.items() if isinstance(text, str)}
+
     def complete(self, metrics: Sequence[str]) -> list[str]:
         """The arms that have all of `metrics`."""
         means = self.observed.groupby("arm_name", sort=False).mean()
@@ -124,6 +129,14 @@ class Results:
         rows = pd.DataFrame(parts).dropna(subset="mean").reset_index()
         names = {metric.signature: name for name, metric in self.experiment.metrics.items()}
         return Data(df=rows.assign(metric_name=rows["metric_signature"].map(names)))
+
+
+def drop_nans(experiment: Experiment) -> None:
+    """Turn NaN results into missing ones, which mean the same but do not break Ax's best point."""
+    rows = experiment.data._data_rows
+    kept = [r for r in rows if not (pd.isna(r.mean) and pd.isna(r.step))]
+    if len(kept) < len(rows):
+        experiment.data = Data(kept)
 
 
 def _usable(experiment: Experiment, df: pd.DataFrame) -> pd.DataFrame:

@@ -46,9 +46,9 @@ class TextArmAdapter(ResultsAdapter):
         results = self._results
         run = Run.of(results.experiment)
         self._method = run.setup.method if isinstance(run.setup.method, Paper) else Elicit()
-        arms = [results.parameters(arm) for arm in results.means.index]
         self.embeddings = {
-            name: Embedding(run, name, [str(arm[name]) for arm in arms]) for name in run.setup.texts
+            name: Embedding(run, name, list(results.texts(name).values()))
+            for name in run.setup.texts
         }
         ends = np.cumsum([len(e.columns) + 1 for e in self.embeddings.values()])
         text_kernel = self._method.text_kernel or not all(

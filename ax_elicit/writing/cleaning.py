@@ -5,25 +5,29 @@ from collections.abc import Sequence
 
 from ax_elicit.llm.request import THINKING
 
+_NEW = r"(?:new|improved|revised|rewritten|updated|refined|optimi[sz]ed|better)"
+# A prompt may well say "Here is the text to summarize:", so ask for a sign that it is about itself.
 _PREAMBLE = re.compile(
     r"\A(?:(?:sure|certainly|of course|okay|ok|absolutely)\b[^\n:]{0,20}?[.!,]\s*)?"
-    r"(?:(?:here(?: is|'s|’s| are)|below is)\b[^\n:]{0,60}"
-    r"\b(?:prompt|text|version|draft|instruction|rewrite|variant|subject line|description)s?\b"
-    r"[^\n:]{0,60}|(?:new|improved|revised|rewritten|updated) (?:prompt|text|version)):\s*",
+    r"(?:(?:here(?: is|'s|’s)|below is) (?:the|an?|your|my) "
+    rf"(?:(?:\w+ ){{0,2}}(?:prompt|version|draft|rewrite|variant|subject line)\b[^\n:]{{0,60}}"
+    r"|(?:improved|revised|rewritten|refined|optimi[sz]ed) [^\n:]{1,60}"
+    rf"|(?:{_NEW} )?(?:text|instruction))|{_NEW} (?:prompt|text|version)):(?!\s*[\"']?[{{$%])\s*",
     re.I,
 )
 _SIGN_OFF = re.compile(
-    r"\n\s*\n(?:let me know if|i hope (?:this|that) (?:helps|works)|this (?:new |revised )?"
-    r"(?:version|prompt) )[^\n]*\Z",
+    r"\n\s*\n(?:(?:let me know if|i hope)[^\n]*\b(?:prompt|version|tweak|rewrite|adjustment)"
+    rf"|this (?:{_NEW} prompt|(?:{_NEW} )?version) )[^\n]*\Z",
     re.I,
 )
 _FENCED = re.compile(r"\A(?P<fence>`{3,}|~{3,})[\w-]*[ \t]*\r?\n(?P<text>.*?)\s*(?P=fence)\Z", re.S)
+_OPEN_FENCE = re.compile(r"\A(?:```|~~~)")
 _QUOTED = re.compile(r'\A(?P<quote>"""|")(?P<text>[^"]+)(?P=quote)\Z')
 _REFUSAL = re.compile(
     r"\A(?:(?:i['’]?m|i am) (?:sorry|afraid)|i apologi[sz]e|sorry|unfortunately|as an ai[^,.]*)?"
     r"[,.\s]*(?:but )?i"
     r"(?: can ?not| can['’]t| won['’]t| will not|(?: am|['’]m) (?:unable|not able) to)"
-    r" (?:help|assist|comply|fulfil|(?:do|provide|write|create|generate) th(?:at|is))",
+    r" (?:help|assist|comply|fulfil|provide|write|create|generate|do th(?:at|is))",
     re.I,
 )
 
@@ -52,6 +56,8 @@ def is_no_text(text: str, references: Sequence[str]) -> str | None:
         return "it is empty"
     if _foreign(THINKING, text, references):
         return "it is unfinished thinking"
+    if _foreign(_OPEN_FENCE, text, references):
+        return "it starts with a code fence"
     if _foreign(_REFUSAL, text, references):
         return "it is a refusal"
     return None

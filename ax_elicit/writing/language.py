@@ -41,10 +41,12 @@ class Language:
         return list(dict.fromkeys(code for text in self._references for code in _plausible(text)))
 
     @property
-    def foreign(self) -> str:
-        """Its likeliest ISO 639-1 codes, or nothing if it and the task are in English."""
-        english = "en" in self._codes and "en" in _plausible(self._task)
-        return "" if english else "en" if "en" in self._codes else " or ".join(self._codes[:3])
+    def requirement(self) -> str | None:
+        """What to tell the writer, unless the references and the task are all English."""
+        if not self._references or (self._codes[0] == "en" and "en" in _plausible(self._task)):
+            return None
+        code = f" ({self._codes[0]})" if len(self._codes) == 1 else ""
+        return f"Write in the language of the existing text{code}."
 
     def departs(self, text: str) -> bool:
         """Whether `text` is clearly in another language."""
@@ -55,4 +57,6 @@ class Language:
         # Jargon and code make English look like many other languages, so ask for a likely cause.
         letters = [ord(c) for c in text if c.isalpha()]
         other_script = 2 * sum(letter > 0x24F for letter in letters) > len(letters)
-        return other_script or not text.isascii() or codes[0] == _plausible(self._task)[0]
+        return (
+            other_script or max(letters, default=0) > 0x7F or codes[0] == _plausible(self._task)[0]
+        )

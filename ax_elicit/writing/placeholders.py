@@ -10,6 +10,7 @@ import jinja2
 _NAME = r"[^\W\d][\w-]*"
 _FIELD = rf"(?:{_NAME}|\d+)(?:\.{_NAME}|\[\w+\])*"
 _SPEC = r"(?:![rsa])?(?::(?:[^\s{}]?[<>^=])?[-+#,_.\d]*[a-zA-Z%]?|:%[^{}]+)?"
+_BLANK = r"(?:(?:first|last|user)?name|company|product|date|link|url|insert)"
 _PLACEHOLDER = re.compile(
     "|".join(
         [
@@ -18,7 +19,10 @@ _PLACEHOLDER = re.compile(
             rf"\{{\{{-?\s*[#/^>&.$@]?\s*(?:{_NAME}|\d+)(?![\w-]*\s*:)[^{{}}\n]{{0,200}}\}}\}}",
             r"\{%[^{}\n]{1,200}%\}",  # {% if x %}
             r"\$\{[^\W\d][^{}\n]{0,200}\}",  # ${name}
-            r"(?<![\w$\"])\$[A-Za-z_][A-Za-z0-9_]+(?![A-Za-z0-9_$])",  # $name
+            r'(?<![\w$])\$[A-Za-z_][A-Za-z0-9_]+(?![A-Za-z0-9_$]|"\s*:)',  # $name, but no JSON key
+            rf"\{{{_NAME}(?: {_NAME}){{1,3}}\}}",  # {first name}
+            r"\*\|\w+\|\*|%%\w+%%",  # *|FNAME|* and %%name%%, of mail merges
+            rf"(?i:\[(?:\w+[ _]){{0,3}}{_BLANK}(?:[ _]\w+){{0,3}}\])(?!\()",  # [Your Name]
             rf"\{{{_FIELD}{_SPEC}\}}",  # {name}, {0}, {price:.2f}
             r"%\(\w+\)[-#0+.\d]*[a-z]",  # %(name)s
         ]

@@ -74,13 +74,12 @@ class Rules:
         """The rules that are particular to this text, as the writer is told them."""
         required = self.placeholders.required
         optional = [p for p in self.placeholders.allowed if p not in required]
-        foreign = self._language.foreign
         lines = [
             required and f"Include these placeholders, spelled exactly so: {quote(required)}",
             optional and f"You may use these placeholders: {quote(optional)}",
             *(f"Include this passage word for word: {quote(p)}" for p in self.text.keep),
             *(f"Obey this rule: {quote(rule)}" for rule in self.text.rules),
-            foreign and f"Write in the language of the existing text ({foreign}).",
+            self._language.requirement,
         ]
         return [line for line in lines if isinstance(line, str)]
 
