@@ -137,6 +137,9 @@ class SimulatedLLM:
         for trait in TRAITS:
             level = round(LEVELS * (wanted[trait] + rng.gauss(0, self.write_noise)))
             words += [trait] * min(max(level, 0), LEVELS)
+        limit = re.search(r"^- Stay within (\d+) characters", text, re.M)
+        while limit and len(" ".join(words)) > int(limit[1]):
+            words.pop(rng.randrange(len(words)))
         if sections:  # all traits live in one section
             style = next((i for i, s in enumerate(sections, 1) if s.startswith("Style:")), 1)
             return {"edits": [{"section": style, "text": f"Style: {' '.join(words)}."}]}

@@ -52,8 +52,8 @@ def test_the_analyses_show_what_matters_without_the_llm(llm, objective):
 
 def test_lineage_and_diff(llm):
     client = new_client(llm)
-    arms = play(client, 2)
-    tell(client, arms[3], {"score": score(arms[3]["prompt"])})
+    arms = play(client, 2, evaluate=lambda p: {"score": (score(p["prompt"]), 0.01)})
+    tell(client, arms[3], {"score": (score(arms[3]["prompt"]), 0.01)})
     cards = cards_of(client)
     lineage = cards["Lineage"].df
     assert list(lineage["reason"][[0, 1, 10]]) == ["seed", "first batch", "the same text again"]

@@ -78,9 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
             client = ax_elicit.optimize(
                 command,
                 llm=options.llm_of(arguments),
-                objective=f"-({arguments.objective})"
-                if arguments.minimize
-                else arguments.objective,
+                objective=f"-{arguments.objective}" if arguments.minimize else arguments.objective,
                 outcome_constraints=arguments.constraint,
                 max_trials=arguments.trials,
                 batch_size=max(arguments.parallel, 5),

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from ax.adapter.transforms.bilog_y import BilogY
+from ax.adapter.transforms.winsorize import Winsorize
 from ax.core.data import Data
 from ax.core.experiment import Experiment
 from numpy.typing import NDArray
@@ -18,6 +21,16 @@ from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.text_adapter import TextArmAdapter
 from ax_elicit.space.selection import relative_error
+
+
+class _Unclipped(TextArmAdapter):
+    """The search clips very bad scores, but they are what shows a feature's effect."""
+
+    def _model(self) -> dict[str, Any]:
+        model = super()._model()
+        return model | {
+            "transforms": [t for t in model["transforms"] if t not in (Winsorize, BilogY)]
+        }
 
 
 class Story:
@@ -90,7 +103,7 @@ class Story:
         rows = experiment.lookup_data().full_df
         rated = Results(experiment, Data(df=rows[rows["arm_name"].isin(self.rated)]))
         rated = self.results if rated.key == self.results.key else rated
-        return TextArmAdapter(experiment, rated) if rated.can_model else None
+        return _Unclipped(experiment, rated) if rated.can_model else None
 
     def effects(self, name: str) -> pd.DataFrame:
         """The features in use, with the `effect` on the score of raising each, and its `sd`."""
