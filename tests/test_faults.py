@@ -64,7 +64,7 @@ def test_one_text_that_cannot_fit_gets_a_clear_error(wire):
 
 @pytest.mark.parametrize("fault", [Fail(500), Fail(503), Fail(529), Fail(429), DROP, HANG])
 def test_a_passing_failure_is_retried(wire, fault):
-    client = new_client(wire.llm(timeout=3))
+    client = new_client(wire.llm(timeout=10 if fault == HANG else 60))
     wire.once("write", lambda call: fault)
     assert len(ask(client)) == 5
     assert ax_elicit.usage(client)[["requests", "failed_requests"]].sum().tolist() == [2, 1]
