@@ -91,6 +91,28 @@ def test_no_invalid_or_repeated_configuration_whatever_the_llm_says(server, meth
     assert ax_elicit.usage(client)["rejected_drafts"].sum() > 0
 
 
+def test_a_rounded_copy_of_a_tested_configuration_is_a_repeat(llm):
+    client = llambo(llm, LLAMBO.published(predictions=1), [RATE])
+    tested = [0.123456789, 0.00987654321, 3.3333333e-5, 0.55555555, 0.77777777]
+    for rate in tested:
+        client.complete_trial(client.attach_trial({"rate": rate}), {"score": rate})
+    llm.sample = lambda text, *_: {"configurations": [e["configuration"] for e in shown(text)]}
+    (arm,) = client.get_next_trials(1).values()
+    assert not np.isclose(arm["rate"], tested, rtol=1e-3).any()
+    assert ax_elicit.usage(client)["rejected_drafts"].sum() >= len(tested)
+
+
+def test_values_and_scores_that_differ_only_in_late_digits_are_shown_apart(llm):
+    narrow = RangeParameterConfig("volts", (1000.0, 1000.1), "float")
+    client = llambo(llm, parameters=[narrow])
+    for i in range(5):
+        client.complete_trial(client.attach_trial({"volts": 1000 + i / 90}), {"score": 1e9 + i / 3})
+    client.get_next_trials(1)
+    examples = shown(llm.asked("sample")[-1])
+    assert len({e["configuration"]["volts"] for e in examples}) == 5
+    assert len({e["results"]["score"] for e in examples}) == 5
+
+
 def test_requests_a_trial(llm):
     for method, requests in [(LLAMBO(), 2), (LLAMBO.published(), 22)]:
         client = llambo(llm, method)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from ax_elicit.llambo.problem import PROBLEM, Configuration, Observation, Problem, rounded
+from ax_elicit.llambo.problem import PROBLEM, Configuration, Observation, Problem, rounded_results
 from ax_elicit.llm import Caller, Reply, Request, TooLong, template
 
 PROPOSE = template(
@@ -29,7 +29,8 @@ Propose {{ count }} new configurations that would serve the goal better than tho
 Propose {{ count }} new configurations that would each reach {{ target | quote }}.
 {% endif %}
 Stay within the ranges, avoid their very ends without a reason, and use precise values.
-Reply with JSON only: {"configurations": [{<parameter name>: <value>, ...}, ...]}
+{% set form = "[<value>, ...]" if problem.compact else "{<parameter name>: <value>, ...}" %}
+Reply with JSON only: {"configurations": [{{ form }}, ...]}
 {% if variation %}
 (Independent attempt {{ variation }}.)
 {% endif %}
@@ -60,18 +61,19 @@ def propose(
     method, found = problem.method, list[Configuration]()
     requests = min(method.shuffles, count) if history else 1
     each = -(-count // requests)
-    properties = {problem.aliases[d.name]: d.schema() for d in problem.dimensions}
-    shape: dict[str, Any] = {"minItems": each, "maxItems": each}
-    shape["items"] = {"type": "object", "properties": properties}
+    shape: dict[str, Any] = {"minItems": each, "maxItems": each, "items": problem.schema()}
+    tokens = sum(12 + len(name) // 2 for name in problem.aliases.values())
     reply = create_model(
         "Configurations", __base__=Reply, configurations=(list[Any], Field(json_schema_extra=shape))
     )
+    # The LLM sees rounded values, so its copy of a configuration differs in the last digits.
+    known = [problem.shown(arm) for arm in [*(seen.configuration for seen in history), *avoid]]
     step = "sample" if history else "warm start"
     for attempt in range(1 + (method.retries if history else max(method.retries, 2))):
         fields = {
             "problem": problem,
             "count": each,
-            "target": target and {name: rounded(value, 6) for name, value in target.items()},
+            "target": target and rounded_results(target, history),
             "avoid": [problem.shown(arm) for arm in [*avoid, *found][-method.history :]],
         }
         answers = caller.ask(
@@ -82,7 +84,7 @@ def propose(
                     reply,
                     fields | {"variation": attempt * requests + i},
                     examples=problem.examples(rng.sample(history, len(history))),
-                    reply_tokens=16 + each * sum(12 + len(name) // 2 for name in properties),
+                    reply_tokens=16 + each * tokens,
                     tries=1,
                 )
                 for i in range(requests)
@@ -93,8 +95,9 @@ def propose(
                 raise answer.about("The task description")
             for proposed in getattr(answer, "configurations", ()):
                 values = problem.read(proposed)
-                if (arm := values and admit(values)) and arm not in found:
+                if (arm := values and admit(values)) and problem.shown(arm) not in known:
                     found.append(arm)
+                    known.append(problem.shown(arm))
                 else:
                     caller.ledger.add(step, rejected_drafts=1)
         if len(found) >= (-(-count // 2) if history else count):

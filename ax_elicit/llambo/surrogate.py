@@ -48,13 +48,14 @@ def sample_predictions(
     """
     method, n = problem.method, len(candidates)
     generative = method.surrogate == "generative"
-    cut = np.quantile([seen.score for seen in history], 1 - TOP_SHARE)
+    scores = [seen.score for seen in history]
+    cut = np.quantile(scores, 1 - TOP_SHARE)
     examples = [
         {"configuration": problem.shown(seen.configuration)}
         | (
             {"among_best": bool(seen.score >= cut)}
             if generative
-            else {"score": rounded(seen.score, 6)}
+            else {"score": rounded(seen.score, scores)}
         )
         for seen in rng.sample(history, len(history))
     ]
@@ -99,5 +100,10 @@ def acquisition(problem: Problem, history: Sequence[Observation], predictions: A
     scores = [seen.score for seen in history]
     unit = np.ptp(scores) or abs(scores[0]) or 1.0  # the floor must suit scores of any size
     std = np.maximum(predictions.std(axis=0) / unit, SMALLEST_STD)
-    z = (mean - max(scores)) / unit / std
+    return expected_improvement((mean - max(scores)) / unit, std)
+
+
+def expected_improvement(gain: Array, std: Array) -> Array:
+    """The mean of the positive part of a Gaussian `gain`."""
+    z = gain / std
     return std * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))

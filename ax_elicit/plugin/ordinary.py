@@ -70,7 +70,7 @@ class Ordinary:
                 p.name,
                 bounds=(p.lower, p.upper),
                 integer=p.parameter_type == ParameterType.INT,
-                log=p.log_scale,
+                scale="logarithmic" if p.log_scale else "logit" if p.logit_scale else "",
             )
             if isinstance(p, RangeParameter)
             else Dimension(p.name, values=p.values)
@@ -81,8 +81,9 @@ class Ordinary:
             + f" {'==' if c.is_equality else '<='} {c.bound:g}"
             for c in self._space.parameter_constraints
         ]
-        goal = str(Goal(self._run.experiment))
-        return Problem(method, self._run.setup.task, goal, dimensions, constraints, self._held)
+        run = self._run
+        goal, compact = str(Goal(run.experiment)), run.caller.local is not None
+        return Problem(method, run.setup.task, goal, dimensions, constraints, self._held, compact)
 
     def warm_start(
         self, method: LLAMBO, count: int, tried: Sequence[TParameterization]
