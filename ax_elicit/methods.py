@@ -162,7 +162,7 @@ class LLAMBO(Method):
     retries: int = 0
     alpha: float = 0.1
     surrogate: Literal["gp", "discriminative", "monte_carlo", "generative"] = "gp"
-    trust: float = 5.0
+    trust: float = 20.0
     predictions: int = 20
 
     @classmethod

@@ -1,0 +1,65 @@
+"""The study's measures."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.neighbors import KernelDensity
+
+from ax_elicit.llambo.surrogate import expected_improvement
+
+
+def regrets(runs: pd.DataFrame) -> pd.Series:
+    """Each run's `losses`, from 0 at the lowest of all runs on its task to 1 at the highest."""
+    ends = runs["losses"].explode().astype(float).groupby(runs["task"]).agg(["min", "max"])
+    ends["range"] = (ends["max"] - ends["min"]).replace(0, 1)
+    return pd.Series(
+        [
+            (np.array(losses) - ends.at[task, "min"]) / ends.at[task, "range"]
+            for task, losses in zip(runs["task"], runs["losses"], strict=True)
+        ],
+        index=runs.index,
+    )
+
+
+def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """Of the means of paired values, with a 95% bootstrap interval."""
+    picks = np.random.default_rng(0).integers(len(ours), size=(5000, len(ours)))
+    with np.errstate(all="ignore"):
+        low, high = np.quantile(ours[picks].mean(1) / theirs[picks].mean(1), [0.025, 0.975])
+        return f"{ours.mean() / theirs.mean():.2f} ({low:.2f}–{high:.2f})"
+
+
+def generalized_variance(points: np.ndarray) -> float:
+    """The determinant of the covariance, as the geometric mean of its eigenvalues.
+
+    Five points span only four dimensions, so it leaves out those that must be zero.
+    """
+    spanned = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.T)))[::-1][: len(points) - 1]
+    return float(stats.gmean(spanned.clip(1e-12)))
+
+
+def correlation(points: np.ndarray) -> float:
+    """The mean absolute correlation between two parameters that vary."""
+    pairs = pd.DataFrame(points).corr().abs().to_numpy()[np.triu_indices(points.shape[1], 1)]
+    return float(pd.Series(pairs).mean())
+
+
+def log_likelihood(points: np.ndarray, observed: np.ndarray) -> float:
+    """Of `points`, under a kernel density of the `observed` ones in their standard units."""
+    unit = np.where(observed.std(axis=0) > 0, observed.std(axis=0), 1)
+    return KernelDensity(bandwidth="scott").fit(observed / unit).score(points / unit) / len(points)
+
+
+def of_predictions(mean: np.ndarray, std: np.ndarray, truth: np.ndarray, best: float) -> dict:
+    """All are scores, of which `best` is the highest observed. The unit is the range of `truth`."""
+    unit = np.ptp(truth)
+    error, std = (mean - truth) / unit, np.maximum(std / unit, 1e-5)
+    pick = np.argmax(expected_improvement((mean - best) / unit, std))
+    return {
+        "RMSE": np.sqrt(np.mean(error**2)),
+        "R²": 1 - np.mean(error**2) / np.var(truth / unit),
+        "regret": (truth.max() - truth[pick]) / unit,
+        "log density": stats.norm.logpdf(error, scale=std).mean(),
+        "coverage": np.mean(np.abs(error) <= std),
+        "sharpness": std.mean(),
+    }

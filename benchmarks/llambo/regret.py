@@ -1,0 +1,116 @@
+"""Whole searches: from shared starts, and from each kind of warm start."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import qmc
+
+import ax_elicit
+from ax_elicit import LLM
+from ax_elicit.methods import LLAMBO
+from benchmarks.llambo import measures, optimizers
+from benchmarks.llambo.optimizers import BASELINES, STARTS, Search, client_of
+from benchmarks.llambo.recorded import ReplayedLLM, recorded_run
+from benchmarks.llambo.tasks import task_of
+from benchmarks.simulated import SimulatedLLM
+from benchmarks.summary import interval, plot, show
+
+RECIPES = {
+    "llambo": LLAMBO(),
+    "llambo-light": LLAMBO(history=8, candidates=5, shuffles=1),
+    "llambo-published": LLAMBO.published(),
+    "llambo-monte-carlo": LLAMBO.published(surrogate="monte_carlo"),
+    "llambo-generative": LLAMBO.published(surrogate="generative"),
+}
+DESIGNS = {"sobol": qmc.Sobol, "latin-hypercube": qmc.LatinHypercube}
+CONTEXTS = ["none", "partial", "full"]
+
+
+def llm_of(name: str, seed: int) -> LLM:
+    return LLM(SimulatedLLM(seed) if name == "random" else name)
+
+
+def search(task: str, seed: int, method: str, llm: str, trials: int, recorded: Path | None) -> dict:
+    """`method="recorded"` scores a recorded run again. `llm="recorded"` offers it to a recipe."""
+    run = Search(task_of(task), seed, trials)
+    record, scores = recorded_run(recorded, task, seed)
+    if "recorded" in (method, llm) and len(record) < trials:
+        return {}
+    run.evaluate_all(record[:STARTS] or run.task.random(STARTS, seed))
+    started, result = time.monotonic(), {}
+    if method == "recorded":
+        run.evaluate_all(record[STARTS:trials])
+        result["differences"] = np.abs(np.abs(run.losses) - scores[:trials]).round(6).tolist()
+    elif method in BASELINES:
+        BASELINES[method](run)
+    else:
+        model = LLM(ReplayedLLM(record, run.losses)) if llm == "recorded" else llm_of(llm, seed)
+        client = optimizers.ax(run, model, replace(RECIPES[method], data=run.task.data))
+        result["requests"] = int(ax_elicit.usage(client)["requests"].sum())
+    return result | _outcome(run) | {"seconds": round(time.monotonic() - started, 1)}
+
+
+def warm_start(task: str, seed: int, method: str, llm: str, trials: int) -> dict:
+    """Five starts, and then plain Ax."""
+    run = Search(task_of(task), seed, trials)
+    if method in CONTEXTS:
+        settings = LLAMBO(context=method, data=run.task.data)
+        starts = client_of(run, llm_of(llm, seed), settings).get_next_trials(STARTS).values()
+    elif method in DESIGNS:
+        points = DESIGNS[method](len(run.names), rng=seed).random(
+            8 if method == "sobol" else STARTS
+        )
+        starts = map(run.task.configuration, points[:STARTS])
+    else:
+        starts = run.task.random(STARTS, seed)
+    points = run.evaluate_all(list(starts)).points
+    optimizers.ax(run)
+    return _outcome(run) | {
+        "correlation": measures.correlation(points),
+        "generalized variance": measures.generalized_variance(points),
+    }
+
+
+def _outcome(run: Search) -> dict:
+    return {"losses": [float(f"{loss:.7g}") for loss in run.losses]}
+
+
+def _curves(runs: pd.DataFrame) -> pd.DataFrame:
+    curves = measures.regrets(runs).map(np.minimum.accumulate).tolist()
+    return pd.DataFrame(curves, pd.MultiIndex.from_frame(runs[["method", "task", "seed"]]))
+
+
+def report_searches(runs: pd.DataFrame) -> None:
+    curves, rows = _curves(runs), {}
+    marks = sorted({min(10, curves.shape[1]), curves.shape[1]})
+    plain = curves[curves.index.get_level_values("method") == "ax"].droplevel("method")
+    for method, own in runs.groupby("method", sort=False):
+        ours = curves.loc[method]
+        paired = ours.index.intersection(plain.index)
+        rows[method] = {"runs": len(own)} | {f"at {n}": interval(ours[n - 1]) for n in marks}
+        for n in marks if len(paired) and method != "ax" else ():
+            pairs = (frame.loc[paired, n - 1].to_numpy() for frame in (ours, plain))
+            rows[method][f"÷ ax at {n}"] = measures.ratio(*pairs)
+        rows[method] |= own.reindex(columns=["requests", "seconds"]).mean().round().to_dict()
+    show("Regret; ratios are over paired runs", pd.DataFrame(rows).T.fillna(""))
+    most = max(row["runs"] for row in rows.values())
+    alike = {m: curves.loc[m].to_numpy() for m, row in rows.items() if row["runs"] == most}
+    plot("llambo-regret", alike, "regret")
+    if "differences" in runs:
+        gaps = runs.dropna(subset="differences").explode("differences")
+        by_model = gaps["differences"].astype(float).groupby(gaps["task"].str.split("/").str[1])
+        same = by_model.agg(lambda d: (d.dropna() < 1e-4).mean())
+        table = by_model.agg(["count", "median", "max"]).assign(**{"share within 0.0001": same})
+        show("Our scores of the recorded configurations, less the recorded scores", table)
+
+
+def report_warm_starts(runs: pd.DataFrame) -> None:
+    curves = _curves(runs)
+    table = runs.groupby("method", sort=False)[["correlation", "generalized variance"]].mean()
+    for n in sorted({STARTS, curves.shape[1]}):
+        table[f"regret at {n}"] = curves[n - 1].groupby("method").agg(interval)
+    show("Warm starts, followed by plain Ax", table.assign(runs=runs["method"].value_counts()))
+    plot("llambo-warm-start", {m: curves.loc[m].to_numpy() for m in table.index}, "regret")
