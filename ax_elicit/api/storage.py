@@ -16,7 +16,7 @@ from ax.core.llm_provider import LLMProvider
 from ax_elicit.api.evaluation import Evaluation
 from ax_elicit.errors import ElicitError, StorageError
 from ax_elicit.llm import LLM
-from ax_elicit.plugin import clients
+from ax_elicit.plugin import clients, stores
 from ax_elicit.plugin.clients import AnyClient
 from ax_elicit.plugin.journal import KEY, VERSION, check_version
 from ax_elicit.plugin.run import Run
@@ -43,7 +43,7 @@ def load(
         llm: The LLM to go on with. It is needed for generating if the run used an endpoint or a
             provider object of its own. Stored spend limits hold unless it sets others.
     """
-    client = clients.from_database(str(path), name) if _is_url(path) else _read(Path(path))
+    client = stores.from_database(str(path), name) if _is_url(path) else _read(Path(path))
     if llm is not None:
         run, llm = Run.of(clients.experiment_of(client)), LLM.of(llm)
         stored = run.setup.llm_settings
@@ -65,7 +65,7 @@ def _read(path: Path) -> AnyClient:
         snapshot = json.loads(path.read_bytes())
         ours = snapshot.pop(KEY, {"version": VERSION})
         check_version(ours)
-        client = clients.from_snapshot(snapshot)
+        client = stores.from_snapshot(snapshot)
         Run.find(clients.experiment_of(client))
         for index, evaluation in ours.get("evaluations", {}).items():
             Evaluation(**evaluation).tell(cast(Client, client), int(index))
@@ -114,7 +114,7 @@ class RunFile:
 
     def remember(self, client: AnyClient) -> None:
         """Take the snapshot that `write` writes."""
-        self._snapshot = json.dumps(clients.to_snapshot(client))
+        self._snapshot = json.dumps(stores.to_snapshot(client))
 
     def save(self, client: AnyClient) -> None:
         self.remember(client)

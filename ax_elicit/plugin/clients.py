@@ -1,25 +1,16 @@
 """One way to reach into a `Client` and an `AxClient`."""
 
-import gc
-import json
 import math
 import sys
-from collections import OrderedDict
 from collections.abc import Iterable
-from copy import copy
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ax.api.client import Client
-from ax.api.configs import StorageConfig
 from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
-from ax.exceptions.storage import JSONEncodeError
 from ax.generation_strategy.generation_strategy import GenerationStrategy
-from ax.storage.json_store.encoder import object_to_json
-from ax.storage.sqa_store.with_db_settings_base import WithDBSettingsBase
 
-from ax_elicit.errors import ElicitError, StorageError, require_extra
+from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.llambo import LLAMBONode
 from ax_elicit.plugin.node import ElicitNode, LLMNode
 from ax_elicit.plugin.run import Run
@@ -114,106 +105,3 @@ def attach_history(
             rows.append(DataRow(trial.index, trial.arms[0].name, metric, metric, mean, error))
     if rows:
         experiment.attach_data(Data(rows))
-
-
-def to_snapshot(client: AnyClient) -> dict[str, Any]:
-    """Ax's own JSON form, made faster and without rounding the scores.
-
-    Ax would encode a data frame for each trial, at ten decimals, and the whole experiment twice.
-    Its reader is content with one frame and one experiment.
-    """
-    experiment, strategy = experiment_of(client), copy(strategy_of(client))
-    if run := Run.find(experiment):
-        run.store()
-    if strategy:
-        strategy._experiment = None
-    dataless = copy(experiment)
-    dataless.data = Data()
-    shell = copy(client)
-    try:
-        if isinstance(shell, Client):
-            shell._maybe_experiment, shell._maybe_generation_strategy = dataless, strategy
-            snapshot = shell._to_json_snapshot()
-        else:
-            shell._experiment, shell._generation_strategy = dataless, strategy
-            snapshot = shell.to_json_snapshot()
-    except JSONEncodeError as error:  # as for a runner or a metric of the user's own
-        raise StorageError(f"Ax cannot store this experiment: {error!s:.400}") from error
-    if not (data := experiment.data).empty:
-        encoded = object_to_json(OrderedDict({0: data}))
-        frame = encoded["value"][0][1]["df"]
-        columns = json.loads(frame["value"])
-        for name in ("mean", "sem"):
-            columns[name] = dict(zip(columns[name], data.full_df[name].tolist(), strict=True))
-        frame["value"] = json.dumps(columns)
-        snapshot["experiment"]["data_by_trial"] = {0: encoded}
-    return snapshot | {"_type": kind_of(client)}
-
-
-def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
-    if snapshot["_type"] == "Client":
-        return Client._from_json_snapshot(snapshot)
-    from ax.service.ax_client import AxClient
-
-    return AxClient.from_json_snapshot(snapshot)
-
-
-class _Disconnected:
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise StorageError(
-            "This client's database is no longer connected: Ax has one connection for the process, "
-            "and a later ax_elicit.load moved it. Load this run again."
-        )
-
-
-def _disconnect_all() -> None:
-    """Keep the clients of one database from overwriting the rows with the same ids in the next."""
-    for thing in gc.get_objects():
-        if issubclass(type(thing), WithDBSettingsBase) and thing.db_settings_set:
-            thing._db_settings = thing._storage_config = _Disconnected()
-        elif type(thing) is Experiment:
-            thing._db_id = None
-
-
-def from_database(url: str, name: str | None) -> AnyClient:
-    """The stored experiment `name`, which may be left out if there is only one."""
-    require_extra("sql", "Loading from a database", "sqlalchemy", "tabulate")
-    from ax.storage.sqa_store import db
-    from ax.storage.sqa_store.sqa_classes import SQAExperiment
-    from ax.storage.sqa_store.structs import DBSettings
-    from sqlalchemy import create_engine, make_url, select
-    from sqlalchemy.exc import SQLAlchemyError
-
-    try:
-        address = make_url(url)
-        if address.get_backend_name() == "sqlite" and not Path(address.database or "").is_file():
-            raise StorageError(f"There is no database at {address.database}.")
-        engine = create_engine(address)
-        with engine.connect() as connection:
-            names = list(connection.scalars(select(SQAExperiment.name)))
-        engine.dispose()
-    except (SQLAlchemyError, ImportError) as error:
-        cause = getattr(error, "orig", None) or error
-        raise StorageError(f"Cannot read experiments from the database: {cause}") from None
-    if name is None and len(names) == 1:
-        name = names[0]
-    if name not in names:
-        raise StorageError(f"Pass name= as one of the database's experiments: {names}.")
-    # Ax has one connection for the process, and would silently go on using an earlier one.
-    elsewhere = db.SESSION_FACTORY is not None and db.get_engine().url != address
-    if elsewhere:
-        _disconnect_all()
-    db.init_engine_and_session_factory(url=url, force_init=elsewhere)
-    client = Client.load_from_database(str(name), StorageConfig(url=url))
-    run = Run.find(client._experiment)
-    if run and strategy_of(client) is None:  # stored bare; Ax would choose one that cannot write
-        attach_strategy(client)
-    if run is None or run.setup.client == "Client":
-        return client
-    from ax.service.ax_client import AxClient
-
-    service = AxClient(strategy_of(client), db_settings=DBSettings(url=url))
-    service._experiment = client._experiment
-    return service
