@@ -16,6 +16,9 @@ from ax.generation_strategy.transition_criterion import MinTrials
 
 import ax_elicit
 from ax_elicit import ElicitError, WarmStartNode
+from ax_elicit.errors import ElicitWarning
+from ax_elicit.llambo.problem import Dimension
+from ax_elicit.llambo.surrogate import by_expected_improvement
 from ax_elicit.methods import LLAMBO, Elicit
 from tests.helpers import (
     MODEL,
@@ -111,6 +114,52 @@ def test_values_and_scores_that_differ_only_in_late_digits_are_shown_apart(llm):
     examples = shown(llm.asked("sample")[-1])
     assert len({e["configuration"]["volts"] for e in examples}) == 5
     assert len({e["results"]["score"] for e in examples}) == 5
+
+
+def test_tight_constraints_leave_enough_points_when_the_llm_finds_none(llm):
+    client = bare_client(
+        [RangeParameterConfig(f"x{i}", (0, 1), "float") for i in range(10)],
+        parameter_constraints=[" + ".join(f"x{i}" for i in range(10)) + " <= 1"],
+    )
+    configure(client, llm, [], method="llambo")
+    with pytest.warns(ElicitWarning, match="no valid new configuration"):
+        arms = [tuple(arm.values()) for arm in ask(client, 3).values()]
+    assert len(set(arms)) == 3
+    assert max(map(sum, arms)) <= 1
+
+
+def test_a_failed_arm_does_not_come_back_with_other_last_digits(llm):
+    client = llambo(llm, LLAMBO(sampler=False), [TEMPERATURE])
+    for seen in (0.0, 0.15, 0.5, 0.75, 1.0):
+        tell(client, {"temperature": seen}, {"score": -((seen - 0.3) ** 2)})
+    failed = ask(client, 1)[5]["temperature"]
+    client.mark_trial_failed(5)
+    assert abs(ask(client, 1)[6]["temperature"] - failed) > 0.005
+
+
+def test_the_target_starts_from_the_best_feasible_arm(llm):
+    client = llambo(llm, parameters=[TEMPERATURE], constraints=["cost <= 1"])
+    for x, score in enumerate([1, 2, 3, 4, 11]):
+        tell(client, {"temperature": x / 5}, {"score": score, "cost": score / 5})
+    ask(client, 1)
+    assert 'reach {"score": 5.0}' in llm.asked("sample")[-1]
+
+
+def test_confident_predictions_of_no_improvement_still_rank():
+    assert by_expected_improvement(np.array([-0.5, -0.1, -0.3]), np.zeros(3)) == [1, 2, 0]
+
+
+def test_a_surrogate_with_no_valid_reply_does_not_stop_the_search(llm):
+    llm.predict = lambda *_: {"predictions": []}
+    client = llambo(llm, LLAMBO.published(predictions=2))
+    play(client, 1, 5, measure)
+    with pytest.warns(ElicitWarning, match="unranked"):
+        assert len(ask(client, 1)) == 1
+
+
+def test_a_value_on_a_grid_need_not_have_its_rounding_error():
+    assert Dimension("x", values=[0.1, 0.1 + 0.2]).read(0.3) == 0.1 + 0.2
+    assert Dimension("x", values=[0.0, 1.0]).read(True) is None
 
 
 def test_requests_a_trial(llm):

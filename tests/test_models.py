@@ -6,10 +6,12 @@ import ax_elicit
 from ax_elicit import LLMError
 from ax_elicit.cli import main
 from ax_elicit.llm.local import Local, hub
+from ax_elicit.methods import LLAMBO
+from ax_elicit.plugin.journal import Plan
 from ax_elicit.plugin.run import Run
 from ax_elicit.space.features import Feature
 from ax_elicit.space.ratings import EntailmentRater, Job, Ratings
-from tests.helpers import distinct, new_client, play, prompt, texts_of
+from tests.helpers import MODEL, TEMPERATURE, distinct, new_client, play, prompt, texts_of
 
 pytestmark = [pytest.mark.models, pytest.mark.xdist_group("models")]
 
@@ -28,6 +30,16 @@ def test_a_round_on_real_models():
     assert list(usage["step"]) == ["seed", "define", "draft"]
     assert usage["completion_tokens"].min() > 0
     assert usage["cost"].sum() == 0
+
+
+def test_llambo_on_a_real_model():
+    method = LLAMBO(candidates=3, shuffles=1)
+    client = new_client(f"local:{SMALL}", [], [TEMPERATURE, MODEL], method=method, batch_size=2)
+    arms = play(client, 2, 2, lambda p: {"score": p["temperature"]})
+    assert len({tuple(arm.values()) for arm in arms.values()}) == 4
+    plans = Run.of(client._experiment).journal.all(Plan)
+    assert arms[0] == plans[0].slots[0].parameters
+    assert list(ax_elicit.usage(client)["step"]) == ["warm start", "sample"]
 
 
 def test_the_rater_tells_texts_apart_and_reads_a_long_one_to_its_end():

@@ -51,17 +51,21 @@ class Dimension:
     def read(self, value: object) -> Any:
         """The LLM's value in the parameter's own type, or `None` if it is not valid."""
         if self.values:
-            same_kind = isinstance(value, bool) == isinstance(self.values[0], bool)
-            return (
-                self.values[self.values.index(value)]
-                if same_kind and value in self.values
-                else None
-            )
+            return next((own for own in self.values if _is_same(own, value)), None)
         if isinstance(value, bool) or not isinstance(value, int | float):
             return None
         if not self.bounds[0] <= value <= self.bounds[1] or (self.integer and value % 1):
             return None
         return int(value) if self.integer else float(value)
+
+
+def _is_same(own: object, value: object) -> bool:
+    """True is not 1, but 0.3 is the 0.30000000000000004 that a step size of 0.1 gives."""
+    if isinstance(own, bool) != isinstance(value, bool):
+        return False
+    if isinstance(own, float) and isinstance(value, float):
+        return math.isclose(own, value, rel_tol=1e-12)
+    return own == value
 
 
 @dataclass(frozen=True)

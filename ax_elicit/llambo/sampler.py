@@ -1,11 +1,13 @@
 """Asking the LLM for configurations: with no history, or for a target score."""
 
 import random
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import Field, create_model
 
+from ax_elicit.errors import ElicitWarning
 from ax_elicit.llambo.problem import PROBLEM, Configuration, Observation, Problem, rounded_results
 from ax_elicit.llm import Caller, Reply, Request, TooLong, template
 
@@ -41,10 +43,10 @@ Reply with JSON only: {"configurations": [{{ form }}, ...]}
 Admit = Callable[[Configuration], Configuration | None]
 
 
-def target_score(history: Sequence[Observation], alpha: float) -> float:
-    """The best score plus `alpha` times the observed range, or times its size if there is none."""
+def target_score(history: Sequence[Observation], best: float, alpha: float) -> float:
+    """The `best` score plus `alpha` times the observed range, or its size if there is none."""
     scores = [seen.score for seen in history]
-    return max(scores) + alpha * (max(scores) - min(scores) or abs(max(scores)) or 1.0)
+    return best + alpha * (max(scores) - min(scores) or abs(best) or 1.0)
 
 
 def propose(
@@ -102,4 +104,10 @@ def propose(
                     caller.ledger.add(step, rejected_drafts=1)
         if len(found) >= (-(-count // 2) if history else count):
             break
+    if not found:
+        warnings.warn(
+            "The LLM proposed no valid new configuration, so this step goes on without it.",
+            ElicitWarning,
+            stacklevel=2,
+        )
     return found[:count]

@@ -26,7 +26,8 @@ New configurations:
 {% endfor %}
 
 {% if generative %}
-For each new configuration, give the probability from 0 to 1 that it is among the best 25%.
+For each new configuration, give the probability from 0 to 1 that it does as well as the best 25% \
+of those tested.
 {% else %}
 For each new configuration, predict its score, on the scale of those above, where higher is better.
 {% endif %}
@@ -92,18 +93,19 @@ def sample_predictions(
     return np.array(rows)
 
 
-def acquisition(problem: Problem, history: Sequence[Observation], predictions: Array) -> Array:
-    """The probability of being in the top quarter, or else Gaussian expected improvement."""
+def ranking(problem: Problem, history: Sequence[Observation], predictions: Array) -> list[int]:
+    """Candidates from best to worst, by their chance of the top quarter or their improvement."""
     mean = predictions.mean(axis=0)
     if problem.method.surrogate == "generative":
-        return mean
+        return np.argsort(-mean, kind="stable").tolist()
     scores = [seen.score for seen in history]
     unit = np.ptp(scores) or abs(scores[0]) or 1.0  # the floor must suit scores of any size
-    std = np.maximum(predictions.std(axis=0) / unit, SMALLEST_STD)
-    return expected_improvement((mean - max(scores)) / unit, std)
+    return by_expected_improvement((mean - max(scores)) / unit, predictions.std(axis=0) / unit)
 
 
-def expected_improvement(gain: Array, std: Array) -> Array:
-    """The mean of the positive part of a Gaussian `gain`."""
+def by_expected_improvement(gain: Array, std: Array) -> list[int]:
+    """Gaussian gains from best to worst. Where the improvement underflows, the mean decides."""
+    std = np.maximum(std, SMALLEST_STD)
     z = gain / std
-    return std * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+    improvement = std * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+    return np.lexsort((-gain, -improvement)).tolist()

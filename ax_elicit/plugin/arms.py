@@ -17,6 +17,7 @@ class Arms:
         tried: All of them, whatever their fate.
         pending: Those whose first results are still expected. Unlike Ax, we do not wait for an arm
             that was abandoned or completed without data. A retest is in the model already.
+        unscored: Those without results, whether or not any are expected.
         abandoned: The names of the arms that the user abandoned.
     """
 
@@ -39,6 +40,8 @@ class Arms:
         space = experiment.search_space
         self.tried = list(tried.values())
         self.pending = [arm for arm in pending.values() if space.check_membership(arm)]
+        done = {experiment.arms_by_name[name].signature for name in scored}
+        self.unscored = [a for k, a in tried.items() if k not in done and space.check_membership(a)]
         self.abandoned = [arm.name for arm, _ in abandoned(experiment)]
         self.space_key = (
             sorted(str(p) for name, p in space.parameters.items() if name not in texts),

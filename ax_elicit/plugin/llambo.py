@@ -1,6 +1,7 @@
 """Generation nodes for LLAMBO."""
 
 import random
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
@@ -10,9 +11,10 @@ from ax.core.types import TParameterization
 from ax.exceptions.core import SearchSpaceExhausted
 from botorch.utils.sampling import manual_seed
 
-from ax_elicit.errors import ElicitError
+from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.llambo import sampler, surrogate
 from ax_elicit.llambo.problem import Configuration, Observation
+from ax_elicit.llm import BadReply
 from ax_elicit.methods import LLAMBO
 from ax_elicit.plugin.adapter import ResultsAdapter
 from ax_elicit.plugin.arms import Arms
@@ -103,7 +105,7 @@ class _Chooser:
         if method.surrogate != "gp":
             return self._kept(run.ledger.round, self._ranked_by_llm, renew=True)[0]
         proposed = self._kept(run.ledger.round, self._sample)
-        pending = self._arms.pending
+        pending = self._arms.unscored  # or a failed arm would come back with other last digits
         with manual_seed(as_seed(run.seed("acquire", len(self._arms.tried)))):
             own = [arm for arm in adapter().suggest(pending, self._fixed) if self._arms.is_new(arm)]
             candidates = [*proposed, *(own or self._quasi_random(method.candidates))]
@@ -140,7 +142,7 @@ class _Chooser:
 
     @cached_property
     def _history(self) -> list[Observation]:
-        """The best and the latest arms with results, as many as a request shows."""
+        """As many arms with results as a request shows: the best first, and then the latest."""
         results, size = self._results, self._method.history
         scores = combine(results.goal.objectives[0], results.means).dropna()
         ranked = [arm for arm in results.ranked if arm in scores]
@@ -161,7 +163,8 @@ class _Chooser:
         target = None
         if len(objectives) == 1 and len(objectives[0]) == 1:
             ((metric, weight),) = objectives[0].items()
-            target = {metric: sampler.target_score(self._history, method.alpha) / weight}
+            best = self._history[0].score  # outcome constraints may rule out higher ones
+            target = {metric: sampler.target_score(self._history, best, method.alpha) / weight}
         return sampler.propose(
             self._run.caller,
             self._problem,
@@ -170,14 +173,17 @@ class _Chooser:
             random.Random(self._run.seed("sample")),
             self._history,
             target,
-            avoid=self._arms.pending,
+            avoid=self._arms.unscored,
         )
 
     def _ranked_by_llm(self) -> list[TParameterization]:
         candidates = self._sample() or self._quasi_random(self._method.candidates)
         rng = random.Random(self._run.seed("predict"))
-        predictions = surrogate.sample_predictions(
-            self._run.caller, self._problem, self._history, candidates, rng
-        )
-        values = surrogate.acquisition(self._problem, self._history, predictions)
-        return [candidates[i] for i in np.argsort(-values, kind="stable")]
+        try:
+            predictions = surrogate.sample_predictions(
+                self._run.caller, self._problem, self._history, candidates, rng
+            )
+        except BadReply as error:
+            warnings.warn(f"{error} Its candidates go unranked.", ElicitWarning, stacklevel=2)
+            return candidates
+        return [candidates[i] for i in surrogate.ranking(self._problem, self._history, predictions)]

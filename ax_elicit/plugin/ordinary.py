@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 from ax.adapter.registry import Generators
 from ax.core.experiment import Experiment
@@ -54,15 +55,18 @@ class Ordinary:
         """The Sobol sequence from its point `skip` on. It may repeat itself."""
         while not self.free:
             yield self.admit({}) or dict(self._fixed)
-        sobol = Generators.SOBOL(
+        # Under tight constraints, Ax draws each point afresh from its seed alone.
+        moved = skip if self._space.parameter_constraints else 0
+        sobol: Any = Generators.SOBOL(
             experiment=Experiment(self._space),
-            seed=self._run.setup.random_seed,
+            seed=self._run.setup.random_seed + moved,
             init_position=skip,
             deduplicate=False,
         )
         while True:
             held = ObservationFeatures(dict(self._held)) if self._held else None
             yield sobol.gen(1, fixed_features=held).arms[0].parameters | self._fixed
+            sobol.generator.seed += 1
 
     def problem(self, method: LLAMBO) -> Problem:
         dimensions = [

@@ -104,8 +104,8 @@ def main(arguments: argparse.Namespace) -> None:
     ]
     name = f"llambo_{experiment.file}"
     run_all(name, partial(_run, experiment, arguments.recorded), cases)
-    if not arguments.seeds:
-        settings.pop("recorded", None)
+    if not arguments.seeds and "recorded" in settings:  # stored runs can be read without the file
+        settings["recorded"] = [any(case["recorded"] for case, _ in finished(name))]
     done = [
         (case | {"method": f"{case['method']} ({case['llm']})".removesuffix(" ()")}, result)
         for case, result in sorted(finished(name), key=lambda entry: entry[0]["llm"])

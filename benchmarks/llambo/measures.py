@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 from sklearn.neighbors import KernelDensity
 
-from ax_elicit.llambo.surrogate import expected_improvement
+from ax_elicit.llambo.surrogate import SMALLEST_STD, by_expected_improvement
 
 
 def regrets(runs: pd.DataFrame) -> pd.Series:
@@ -53,8 +53,8 @@ def log_likelihood(points: np.ndarray, observed: np.ndarray) -> float:
 def of_predictions(mean: np.ndarray, std: np.ndarray, truth: np.ndarray, best: float) -> dict:
     """All are scores, of which `best` is the highest observed. The unit is the range of `truth`."""
     unit = np.ptp(truth)
-    error, std = (mean - truth) / unit, np.maximum(std / unit, 1e-5)
-    pick = np.argmax(expected_improvement((mean - best) / unit, std))
+    error, std = (mean - truth) / unit, np.maximum(std / unit, SMALLEST_STD)
+    pick = by_expected_improvement((mean - best) / unit, std)[0]
     return {
         "RMSE": np.sqrt(np.mean(error**2)),
         "R²": 1 - np.mean(error**2) / np.var(truth / unit),

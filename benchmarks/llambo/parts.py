@@ -64,7 +64,9 @@ def _forest(search: Search, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     from smac import AlgorithmConfigurationFacade  # its forest takes scores of any sign
 
     with tempfile.TemporaryDirectory() as folder:
-        model = AlgorithmConfigurationFacade.get_model(smac_scenario(search, folder))
+        model = AlgorithmConfigurationFacade.get_model(
+            smac_scenario(search, folder), ratio_features=1, min_samples_split=2, min_samples_leaf=1
+        )
     mean, variance = model.train(search.points, -np.array(search.losses)[:, None]).predict(points)
     return mean[:, 0], variance[:, 0] ** 0.5
 
@@ -94,7 +96,9 @@ def sample(task: str, seed: int, method: str, llm: str, observed: int) -> dict:
     if method == "llambo":
         settings = LLAMBO.published(candidates=CANDIDATES)
         caller, space, problem, history = _brief(search, llm, settings)
-        goal = -search.task.sign * sampler.target_score(history, settings.alpha)
+        goal = -search.task.sign * sampler.target_score(
+            history, -min(search.losses), settings.alpha
+        )
         rng, target = random.Random(seed), {search.task.metric: goal}
 
         def admit(chosen: dict) -> dict | None:
@@ -110,6 +114,7 @@ def sample(task: str, seed: int, method: str, llm: str, observed: int) -> dict:
     points = search.task.points(new)
     return {
         "losses": [search.task.loss(configuration) for configuration in new],
+        "candidates": len(new),
         "generalized variance": measures.generalized_variance(points),
         "log-likelihood": measures.log_likelihood(points, search.points),
     }
@@ -131,5 +136,5 @@ def report_predictions(runs: pd.DataFrame) -> None:
 def report_samples(runs: pd.DataFrame) -> None:
     regrets = measures.regrets(runs)
     runs = runs.assign(**{"mean regret": regrets.map(np.mean), "best regret": regrets.map(np.min)})
-    columns = ["mean regret", "best regret", "generalized variance", "log-likelihood"]
+    columns = ["candidates", "mean regret", "best regret", "generalized variance", "log-likelihood"]
     show("Samplers", _by_observations(runs, columns, "mean"))

@@ -30,15 +30,19 @@ def recorded_run(path: Path | None, task: str, seed: int) -> tuple[list[dict], l
 
 
 class ReplayedLLM(SimulatedLLM):
-    """Offers what the recorded run tried at the trial now due, and nothing else.
+    """Offers a recorded run's proposals in their own order, and none before its trial is due.
+
+    Each was made in view of the scores of all before it. So it is offered only once the search has
+    paid for those too.
 
     Args:
-        losses: The running search's, whose length says which trial is due.
+        tried: The running search's configurations.
     """
 
-    def __init__(self, configurations: list[dict], losses: list[float]) -> None:
+    def __init__(self, record: list[dict], tried: list[dict]) -> None:
         super().__init__()
-        self._configurations, self._losses = configurations, losses
+        self._record, self._tried = record, tried
 
     def sample(self, text, properties, rng) -> dict:
-        return {"configurations": [self._configurations[len(self._losses)]]}
+        due = self._record[: len(self._tried) + 1]
+        return {"configurations": [values for values in due if values not in self._tried][:1]}

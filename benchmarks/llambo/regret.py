@@ -1,20 +1,25 @@
 """Whole searches: from shared starts, and from each kind of warm start."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ax.api.client import Client
 from scipy.stats import qmc
 
 import ax_elicit
 from ax_elicit import LLM
 from ax_elicit.methods import LLAMBO
+from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.journal import Plan
+from ax_elicit.plugin.run import Run
 from benchmarks.llambo import measures, optimizers
 from benchmarks.llambo.optimizers import BASELINES, STARTS, Search, client_of
 from benchmarks.llambo.recorded import ReplayedLLM, recorded_run
-from benchmarks.llambo.tasks import task_of
+from benchmarks.llambo.tasks import WORST_MSE, task_of
 from benchmarks.simulated import SimulatedLLM
 from benchmarks.summary import interval, plot, show
 
@@ -43,22 +48,27 @@ def search(task: str, seed: int, method: str, llm: str, trials: int, recorded: P
     started, result = time.monotonic(), {}
     if method == "recorded":
         run.evaluate_all(record[STARTS:trials])
-        result["differences"] = np.abs(np.abs(run.losses) - scores[:trials]).round(6).tolist()
+        theirs = np.minimum(scores[:trials], WORST_MSE)
+        result["differences"] = np.abs(np.abs(run.losses) - theirs).round(5).tolist()
     elif method in BASELINES:
         BASELINES[method](run)
     else:
-        model = LLM(ReplayedLLM(record, run.losses)) if llm == "recorded" else llm_of(llm, seed)
+        model = (
+            LLM(ReplayedLLM(record, run.configurations)) if llm == "recorded" else llm_of(llm, seed)
+        )
         client = optimizers.ax(run, model, replace(RECIPES[method], data=run.task.data))
         result["requests"] = int(ax_elicit.usage(client)["requests"].sum())
+        result["from the LLM"] = _from_llm(client, run.configurations)
     return result | _outcome(run) | {"seconds": round(time.monotonic() - started, 1)}
 
 
 def warm_start(task: str, seed: int, method: str, llm: str, trials: int) -> dict:
     """Five starts, and then plain Ax."""
-    run = Search(task_of(task), seed, trials)
+    run, supplied = Search(task_of(task), seed, trials), 0
     if method in CONTEXTS:
-        settings = LLAMBO(context=method, data=run.task.data)
-        starts = client_of(run, llm_of(llm, seed), settings).get_next_trials(STARTS).values()
+        client = client_of(run, llm_of(llm, seed), LLAMBO(context=method, data=run.task.data))
+        starts = client.get_next_trials(STARTS).values()
+        supplied = _from_llm(client, starts)
     elif method in DESIGNS:
         points = DESIGNS[method](len(run.names), rng=seed).random(
             8 if method == "sobol" else STARTS
@@ -69,9 +79,16 @@ def warm_start(task: str, seed: int, method: str, llm: str, trials: int) -> dict
     points = run.evaluate_all(list(starts)).points
     optimizers.ax(run)
     return _outcome(run) | {
+        "from the LLM": supplied,
         "correlation": measures.correlation(points),
         "generalized variance": measures.generalized_variance(points),
     }
+
+
+def _from_llm(client: Client, configurations: Iterable[dict]) -> int:
+    plans = Run.of(experiment_of(client)).journal.all(Plan)
+    proposed = [slot.parameters for plan in plans for slot in plan.slots]
+    return sum(configuration in proposed for configuration in configurations)
 
 
 def _outcome(run: Search) -> dict:
@@ -94,22 +111,26 @@ def report_searches(runs: pd.DataFrame) -> None:
         for n in marks if len(paired) and method != "ax" else ():
             pairs = (frame.loc[paired, n - 1].to_numpy() for frame in (ours, plain))
             rows[method][f"÷ ax at {n}"] = measures.ratio(*pairs)
-        rows[method] |= own.reindex(columns=["requests", "seconds"]).mean().round().to_dict()
+        rows[method] |= (
+            own.reindex(columns=["from the LLM", "requests", "seconds"]).mean().round().to_dict()
+        )
     show("Regret; ratios are over paired runs", pd.DataFrame(rows).T.fillna(""))
     most = max(row["runs"] for row in rows.values())
     alike = {m: curves.loc[m].to_numpy() for m, row in rows.items() if row["runs"] == most}
     plot("llambo-regret", alike, "regret")
     if "differences" in runs:
         gaps = runs.dropna(subset="differences").explode("differences")
-        by_model = gaps["differences"].astype(float).groupby(gaps["task"].str.split("/").str[1])
-        same = by_model.agg(lambda d: (d.dropna() < 1e-4).mean())
-        table = by_model.agg(["count", "median", "max"]).assign(**{"share within 0.0001": same})
-        show("Our scores of the recorded configurations, less the recorded scores", table)
+        by_task = gaps["differences"].astype(float).groupby(gaps["task"])
+        table = by_task.agg(["count", "median", "max"])
+        table["share within 0.0001"] = by_task.agg(lambda d: (d.dropna() < 1e-4).mean())
+        show("How far our scores of the recorded configurations are from the recorded ones", table)
 
 
 def report_warm_starts(runs: pd.DataFrame) -> None:
     curves = _curves(runs)
-    table = runs.groupby("method", sort=False)[["correlation", "generalized variance"]].mean()
+    table = runs.groupby("method", sort=False)[
+        ["from the LLM", "correlation", "generalized variance"]
+    ].mean()
     for n in sorted({STARTS, curves.shape[1]}):
         table[f"regret at {n}"] = curves[n - 1].groupby("method").agg(interval)
     show("Warm starts, followed by plain Ax", table.assign(runs=runs["method"].value_counts()))
