@@ -59,14 +59,14 @@ def cpu(into: dict, name: str):
     into[name] = time.process_time() - started
 
 
-def one_round(method: str, texts: int, n: int) -> dict:
+def one_round(method: str, texts: int, n: int, write_noise: float = 0.25) -> dict:
     """Five trials after `texts` results. The default makes the history, but for its last round."""
     text = Text("prompt", seeds=[SEED])
     client = new_client(TASK, text, LLM(SimulatedLLM()), 0)
     play(client, texts // 5 - 1)
     ax_elicit.configure(client, task=TASK, llm=SimulatedLLM(), method=method)
     play(client, 5 // n, n)
-    llm = Slow(write_noise=0.25)
+    llm = Slow(write_noise=write_noise)
     ax_elicit.configure(client, task=TASK, llm=LLM(llm, concurrency=32), method=method)
     before, result = ax_elicit.usage(client).sum(numeric_only=True), {}
     with (
@@ -173,12 +173,14 @@ def main(arguments: argparse.Namespace) -> None:
     if "round" in arguments.parts:
         cases = {
             "paper": ("paper", 25, 5),
+            "paper, flawless writer": ("paper", 25, 5, 0.0),
             "elicit": ("elicit", 25, 5),
             "elicit, 250 texts": ("elicit", 250, 5),
             "elicit, one at a time": ("elicit", 25, 1),
         }
         table = pd.DataFrame({name: one_round(*case) for name, case in cases.items()}).T
-        table.loc["elicit ÷ paper"] = table.loc["elicit"] / table.loc["paper"]
+        for name in ("paper", "paper, flawless writer"):
+            table.loc[f"elicit ÷ {name}"] = table.loc["elicit"] / table.loc[name]
         show("Five trials at 25 texts", table)
     if "scale" in arguments.parts:
         cases = [

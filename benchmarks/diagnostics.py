@@ -33,6 +33,7 @@ def of_run(client: Client, texts: list[str], scores: list[float]) -> dict:
 
     def embed(features, some):
         views = [run.rules(name).view(text) for text in some]
+        run.replies.clear()  # or a repeated request would get its first reply
         run.rate(name, [Job(features, views)])
         return run.ratings.lookup(features, views)
 

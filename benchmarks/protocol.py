@@ -18,7 +18,9 @@ from benchmarks.runner import folder, run_all
 from benchmarks.search import NAMES, PEERS, Problem, first_batch, search
 from benchmarks.summary import compare
 
-NUMBER, LETTER = r"-?\d[\d,]*(?:\.\d+)?", r"(?<=\()[A-F](?=\))|(?<![\w'])[A-F](?![\w']| [a-z])"
+NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
+#: An option's letter, but not the article in "A good question".
+LETTER = r"(?<![\w'])(?:[B-F]|A(?! (?!is |because )[a-z]))(?![\w'])"
 TASKS = {
     "gsm8k": (NUMBER, "Solve a grade-school math word problem. The last number is the answer."),
     "mmlu": (LETTER, "Answer a multiple-choice question on an academic subject with its letter."),
@@ -38,7 +40,10 @@ PROMPT_TOKENS, ANSWER_TOKENS, OPTIMIZER_TOKENS = 150, 250, {"paper": 800_000, "o
 def questions(data: Path, task: str) -> list[tuple[str, str]]:
     """All of a task's questions with their answers, in a fixed random order."""
     if task in ("gsm8k", "mmlu"):
-        rows = map(json.loads, next((data / task).glob("*.jsonl")).read_text().splitlines())
+        files = sorted((data / task).glob("test.jsonl" if task == "gsm8k" else "*.jsonl"))
+        if not files:
+            raise SystemExit(f"{data / task} has no test questions. See docs/benchmarks.md.")
+        rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
         found = [
             (row["question"], row["answer"].rpartition("####")[2])
             if task == "gsm8k"

@@ -26,6 +26,7 @@ from benchmarks.simulated import SimulatedLLM
 from benchmarks.summary import interval, show
 
 OFFERED, PICKED = 25, 5
+FEWEST = 30 - PICKED + OFFERED
 
 
 @cache
@@ -110,11 +111,18 @@ def main(arguments: argparse.Namespace) -> None:
         for method in rows_of(file["path"]).dropna(subset="features")["method"].unique()
         if "static" not in method
     ]
-    seeds = [file | {"seed": seed} for seed in range(arguments.seeds) for file in files]
-    for title, run, cases in [
-        ("Leave-one-out MSE over the mean predictor's", surrogate, runs),
-        ("Regret over the range of scores", picking, seeds),
+    large = [file for file in files if rows_of(file["path"])["prompt"].nunique() >= FEWEST]
+    seeds = [file | {"seed": seed} for seed in range(arguments.seeds) for file in large]
+    for title, run, cases, need in [
+        ("Leave-one-out MSE over the mean predictor's", surrogate, runs, "features"),
+        ("Regret over the range of scores", picking, seeds, f"{FEWEST} distinct texts"),
     ]:
+        if not cases:
+            print(f"No file has {need}, so this is left out: {title}.")
+            continue
         results = pd.DataFrame(run_all(f"replay_{run.__name__}", run, cases))
         results = results.drop(columns=list(cases[0])).dropna()
+        for ours in [column for column in results if column.startswith("elicit")]:
+            other = ours.replace("elicit", "paper" if run is surrogate else "random")
+            results[f"{ours} less {other}"] = results[ours] - results[other]
         show(f"{title} ({len(results)} runs)", results.apply(interval).to_frame("mean"))

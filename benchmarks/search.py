@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,7 +82,9 @@ def search(
 
         continue_with_gepa(client, dict(zip(texts, scores, strict=True)), evaluate, trials, seed)
     seconds = time.monotonic() - started - sum(evaluating)
-    usage = ax_elicit.usage(client)
+    usage, found = ax_elicit.usage(client), {}
+    with suppress(ax_elicit.LLMError):  # the run is paid for, and counts without them
+        found = diagnostics.of_run(client, texts, scores)
     return {
         "texts": texts,
         "scores": scores,
@@ -90,5 +93,5 @@ def search(
         "tokens": int(usage[["prompt_tokens", "completion_tokens"]].sum(axis=None)),
         "seconds": round(seconds, 1),
         "stopped": stopped,
-        "diagnostics": diagnostics.of_run(client, texts, scores),
+        "diagnostics": found,
     }

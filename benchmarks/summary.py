@@ -23,6 +23,11 @@ def interval(values) -> str:
     return f"{np.mean(values):.3f}" + ("" if np.isnan(width) else f" ± {width:.3f}")
 
 
+def paired_p(a: pd.Series, b: pd.Series) -> str:
+    gains = (a - b).dropna()
+    return f"{stats.ttest_1samp(gains, 0).pvalue:.2g}" if gains.round(9).nunique() > 1 else ""
+
+
 def show(title: str, table: pd.DataFrame) -> None:
     if not table.empty:
         print(f"\n### {title}\n\n{table.round(3).to_markdown()}", flush=True)
@@ -46,25 +51,30 @@ def compare(name: str, results: list[dict], curve: str = "scores") -> None:
     runs = pd.DataFrame(results)
     length = runs[curve].map(len).max()
     best = {
-        method: np.array([np.pad(c, (0, length - len(c)), "edge") for c in own[curve]])
+        method: pd.DataFrame(
+            [np.pad(c, (0, length - len(c)), "edge") for c in own[curve]], own["seed"]
+        )
         for method, own in runs.groupby("method", sort=False)
     }
     if curve == "scores":
-        best = {method: np.maximum.accumulate(c, axis=1) for method, c in best.items()}
+        best = {method: curves.cummax(axis=1) for method, curves in best.items()}
     verified = runs.pivot(index="seed", columns="method", values="verified")[list(best)]
-    goal = max((best[peer][:, -1].mean() for peer in PEERS if peer in best), default=np.nan)
-    rows = {}
+    first, half, rows = next(iter(best)), length // 2, {}
     for method, own in runs.groupby("method", sort=False):
-        reached = np.flatnonzero(best[method].mean(axis=0) >= goal - 1e-9)
-        gains = (verified[next(iter(best))] - verified[method]).dropna()
+        curves = best[method]
+        finals = [best[peer].iloc[:, -1].reindex(curves.index) for peer in PEERS if peer in best]
+        goal = max((final.mean() for final in finals if final.notna().all()), default=np.nan)
+        reached = np.flatnonzero(curves.mean() >= goal - 1e-9)
         rows[method] = {
             "seeds": len(own),
-            f"at {length // 2}": interval(best[method][:, length // 2 - 1]),
-            f"at {length}": interval(best[method][:, -1]),
+            f"at {half}": interval(curves[half - 1]),
+            f"p at {half}": paired_p(best[first][half - 1], curves[half - 1]),
+            f"at {length}": interval(curves[length - 1]),
             "to reach the best peer": reached[0] + 1 if len(reached) else "never",
             "verified": interval(own["verified"]),
-            "p": f"{stats.ttest_1samp(gains, 0).pvalue:.2g}" if gains.nunique() > 1 else "",
+            "p, verified": paired_p(verified[first], verified[method]),
             **own[["requests", "tokens", "seconds"]].mean().round(),
+            "stopped early": own["stopped"].count(),
         }
     show(f"{name}; p is of a paired t-test against the first row", pd.DataFrame(rows).T)
     wins = {
@@ -73,4 +83,5 @@ def compare(name: str, results: list[dict], curve: str = "scores") -> None:
     }
     show("How often the row wins or ties, verified", pd.DataFrame(wins).reindex(list(best)))
     show("Diagnostics", diagnostics.table(runs))
-    plot(name, best, "best score so far" if curve == "scores" else "true score of the best so far")
+    label = "best score so far" if curve == "scores" else "true score of the best so far"
+    plot(name, {method: curves.to_numpy() for method, curves in best.items()}, label)

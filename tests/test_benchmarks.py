@@ -6,10 +6,14 @@ import random
 import numpy as np
 import pytest
 
+from ax_elicit import LLM, Text
 from benchmarks import protocol
 from benchmarks.__main__ import main
 from benchmarks.diagnostics import cka
 from benchmarks.runner import finished
+from benchmarks.search import Problem, search
+from benchmarks.simulated import SEED, SimulatedLLM, score
+from benchmarks.summary import compare
 from tests.server import KEY, Say
 
 
@@ -48,6 +52,33 @@ def test_replay_takes_any_folder(tmp_path, capsys):
     assert "random at 30" in capsys.readouterr().out
 
 
+def test_replay_skips_what_a_small_file_without_features_cannot_show(tmp_path, capsys):
+    rows = [{"method": "m", "prompt": f"Text {i}", "score": i, "features": None} for i in range(30)]
+    (tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    main(["replay", "--histories", str(tmp_path)])
+    assert capsys.readouterr().out.count("No file has") == 2
+
+
+def test_a_rater_that_changes_its_mind_is_found_unstable():
+    class Fickle(SimulatedLLM):
+        def rate(self, text, properties, rng):
+            return super().rate(text, properties, random.Random(len(self.requests)))
+
+    problem = Problem("Route.", Text("prompt", seeds=[SEED]), score, score)
+    result = search(problem, "elicit", LLM(Fickle(rate_noise=0.3)), [SEED], seed=0, trials=10)
+    assert result["diagnostics"]["unstable"] > 0.5
+
+
+def test_a_peers_score_is_reached_on_the_seeds_that_both_have(capsys):
+    runs = [("elicit", 0, [1, 2, 5, 5]), ("opro", 0, [1, 1, 1, 4]), ("opro", 1, [9, 9, 9, 9])]
+    spend = {"requests": 0, "tokens": 0, "seconds": 0, "stopped": None, "diagnostics": {}}
+    compare("t", [{"method": m, "seed": s, "scores": y, "verified": 0} | spend for m, s, y in runs])
+    header, _, row = [line.split("|") for line in capsys.readouterr().out.splitlines()[3:6]]
+    assert (
+        dict(zip(map(str.strip, header), row, strict=True))["to reach the best peer"].strip() == "3"
+    )
+
+
 def test_the_papers_protocol_estimates_first_and_then_runs(server, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -78,6 +109,8 @@ def test_the_papers_protocol_estimates_first_and_then_runs(server, tmp_path, mon
     [
         ("gsm8k", "First 3, so $1,250.00.", " 1250"),
         ("mmlu", "A good question. Answer: C", "C"),
+        ("mmlu", "The answer is B because of the sign. A close call.", "B"),
+        ("snarks", "A is sarcastic.", "(A)"),
         ("formal_fallacies", "It looks valid, but it is Invalid.", "invalid"),
     ],
 )
