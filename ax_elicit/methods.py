@@ -143,8 +143,8 @@ class LLAMBO(Method):
         retries: How often to ask again while fewer than half are valid and new.
         alpha: The target lies this share of the observed range beyond the best score.
         surrogate: What picks among the candidates. With `"gp"`, BoTorch's own candidate competes.
-        trust: With `"gp"`, the LLM's candidates get `trust / results` added to their log
-            acquisition value.
+        trust: With `"gp"`, the LLM's candidates get up to `trust / results` added to their log
+            acquisition value, and less if its earlier ones did badly.
         predictions: Samples that an LLM surrogate draws, one request each.
     """
 

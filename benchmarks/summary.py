@@ -64,13 +64,13 @@ def compare(name: str, results: list[dict], curve: str = "scores") -> None:
         curves = best[method]
         finals = [best[peer].iloc[:, -1].reindex(curves.index) for peer in PEERS if peer in best]
         goal = max((final.mean() for final in finals if final.notna().all()), default=np.nan)
-        reached = np.flatnonzero(curves.mean() >= goal - 1e-9)
+        reached = [*np.flatnonzero(curves.mean() >= goal - 1e-9) + 1, "never"][0]
         rows[method] = {
             "seeds": len(own),
             f"at {half}": interval(curves[half - 1]),
             f"p at {half}": paired_p(best[first][half - 1], curves[half - 1]),
             f"at {length}": interval(curves[length - 1]),
-            "to reach the best peer": reached[0] + 1 if len(reached) else "never",
+            "to reach the best peer": "" if np.isnan(goal) else reached,
             "verified": interval(own["verified"]),
             "p, verified": paired_p(verified[first], verified[method]),
             **own[["requests", "tokens", "seconds"]].mean().round(),

@@ -215,6 +215,19 @@ def test_a_good_candidate_beats_botorchs_and_a_bad_one_does_not(llm):
     assert next_after(0.9) == pytest.approx(0.3, abs=0.1)
 
 
+@pytest.mark.parametrize(("score", "followed"), [(0.0, True), (-0.6, False)])
+def test_an_llm_keeps_its_head_start_only_while_its_arms_do_well(llm, score, followed):
+    client = llambo(llm, LLAMBO(trust=1000), [TEMPERATURE])
+    for seen in (0.0, 0.15, 0.5, 0.75, 1.0):
+        tell(client, {"temperature": seen}, {"score": -((seen - 0.3) ** 2)})
+    proposals, taken = [0.31, 0.33, 0.29, 0.98], []
+    for x in proposals:
+        llm.sample = lambda *_, x=x: {"configurations": [{"temperature": x}]}
+        taken += play(client, 1, 1, lambda p: {"score": score}).values()
+    assert taken[0]["temperature"] == proposals[0]
+    assert (taken[-1]["temperature"] == proposals[-1]) == followed
+
+
 def test_context_levels_send_statistics_and_never_rows(llm):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"age": rng.normal(50, 9, 80), "name": ["Secret"] * 80})

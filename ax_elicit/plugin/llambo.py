@@ -113,8 +113,18 @@ class _Chooser:
         # BoTorch's own candidate maximizes the acquisition function, so on equal terms it would
         # always win. The LLM's get a head start in log value that fades as results accumulate,
         # like the prior of piBO (Hvarfner et al. 2022).
-        values[: len(proposed)] += method.trust / len(self._results.means)
+        values[: len(proposed)] += self._credit() * method.trust / len(self._results.means)
         return candidates[int(values.argmax())]
+
+    def _credit(self) -> float:
+        """From 1 down to 0, as the sampler's arms do no better than chance among the others."""
+        plans = [plan for plan in self._run.journal.all(Plan) if plan.round]
+        sampled = {frozenset(slot.parameters.items()) for plan in plans for slot in plan.slots}
+        ranked = map(self._results.parameters, self._results.ranked)
+        own = np.array([frozenset(arm.items()) in sampled for arm in ranked])
+        beaten = (np.cumsum(~own)[own] + 0.5) / (np.sum(~own) + 1)
+        # The likelihood ratio of "as good as the best of four" against "uniform".
+        return float(np.exp(min(np.log(4 * beaten**3).sum(), 0)))
 
     def _kept(
         self, purpose: object, ask: Callable[[], list[TParameterization]], renew: bool = False
