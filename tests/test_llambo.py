@@ -203,9 +203,9 @@ def test_the_llm_surrogate_decides_and_only_monte_carlo_reshuffles(llm):
         assert (len(orders) > 1) == (method.surrogate == "monte_carlo")
 
 
-def test_a_good_candidate_beats_botorchs_and_a_bad_one_does_not(llm):
-    def next_after(x):
-        llm.sample = lambda *_: {"configurations": [{"temperature": x}]}
+def test_good_candidates_beat_botorchs_and_bad_ones_or_a_lucky_guess_do_not(llm):
+    def next_after(*proposals):
+        llm.sample = lambda *_: {"configurations": [{"temperature": x} for x in proposals]}
         client = llambo(llm, parameters=[TEMPERATURE])
         for seen in (0.0, 0.15, 0.5, 0.75, 1.0):
             tell(client, {"temperature": seen}, {"score": -((seen - 0.3) ** 2)})
@@ -213,11 +213,13 @@ def test_a_good_candidate_beats_botorchs_and_a_bad_one_does_not(llm):
 
     assert next_after(0.31) == 0.31
     assert next_after(0.9) == pytest.approx(0.3, abs=0.1)
+    assert next_after(0.37, 0.4, 0.98) == 0.37
+    assert next_after(0.37, 0.9, 0.98) not in (0.37, 0.9, 0.98)
 
 
 @pytest.mark.parametrize(("score", "followed"), [(0.0, True), (-0.6, False)])
 def test_an_llm_keeps_its_head_start_only_while_its_arms_do_well(llm, score, followed):
-    client = llambo(llm, LLAMBO(trust=1000), [TEMPERATURE])
+    client = llambo(llm, LLAMBO(trust=2000), [TEMPERATURE])
     for seen in (0.0, 0.15, 0.5, 0.75, 1.0):
         tell(client, {"temperature": seen}, {"score": -((seen - 0.3) ** 2)})
     proposals, taken = [0.31, 0.33, 0.29, 0.98], []

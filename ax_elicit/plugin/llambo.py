@@ -111,10 +111,13 @@ class _Chooser:
             candidates = [*proposed, *(own or self._quasi_random(method.candidates))]
             values = np.array(adapter().acquisition_values(candidates, pending))
         # BoTorch's own candidate maximizes the acquisition function, so on equal terms it would
-        # always win. The LLM's get a head start in log value that fades as results accumulate,
-        # like the prior of piBO (Hvarfner et al. 2022).
-        values[: len(proposed)] += self._credit() * method.trust / len(self._results.means)
-        return candidates[int(values.argmax())]
+        # always win. The LLM gets a head start in log value that fades as results accumulate, like
+        # the prior of piBO (Hvarfner et al. 2022). Its typical candidate has to make up the rest,
+        # since the best of ten wild guesses often could.
+        theirs = values[: len(proposed)]
+        head_start = self._credit() * method.trust / len(self._results.means)
+        trusted = proposed and np.median(theirs) + head_start >= values.max()
+        return candidates[int((theirs if trusted else values).argmax())]
 
     def _credit(self) -> float:
         """From 1 down to 0, as the sampler's arms do no better than chance among the others."""
