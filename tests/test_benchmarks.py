@@ -35,6 +35,20 @@ def test_the_simulation_shares_first_batches_and_resumes(runs, capsys):
     assert (runs / "simulated-short.png").exists()
 
 
+@pytest.mark.models
+@pytest.mark.xdist_group("models")
+def test_a_real_target_is_scored_and_verified(server, monkeypatch, capsys):
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    command = ["real", "--llm", "openai/gpt-4o", "--targets", "reviews", "--methods", "opro"]
+    main([*command, "--seeds", "1", "--trials", "6"])
+    ((_, result),) = finished("real")
+    assert result["texts"][:5] == finished("first_batches")[0][1]["first"]
+    assert len(result["scores"]) == 6
+    assert 0.3 < result["verified"] < 1
+    assert "real-reviews" in capsys.readouterr().out
+
+
 def test_replay_takes_any_folder(tmp_path, capsys):
     rng = random.Random(0)
     with (tmp_path / "task.jsonl").open("w") as file:

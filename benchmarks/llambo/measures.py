@@ -25,7 +25,7 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
     """Of the means of paired values, with a 95% bootstrap interval."""
     picks = np.random.default_rng(0).integers(len(ours), size=(5000, len(ours)))
     with np.errstate(all="ignore"):
-        low, high = np.quantile(ours[picks].mean(1) / theirs[picks].mean(1), [0.025, 0.975])
+        low, high = np.nanquantile(ours[picks].mean(1) / theirs[picks].mean(1), [0.025, 0.975])
         return f"{ours.mean() / theirs.mean():.2f} ({low:.2f}–{high:.2f})"
 
 
