@@ -25,7 +25,8 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
     """Of the means of paired values, with a 95% bootstrap interval."""
     picks = np.random.default_rng(0).integers(len(ours), size=(5000, len(ours)))
     with np.errstate(all="ignore"):
-        low, high = np.nanquantile(ours[picks].mean(1) / theirs[picks].mean(1), [0.025, 0.975])
+        ratios = ours[picks].mean(1) / theirs[picks].mean(1)
+        low, high = np.nanquantile(ratios, [0.025, 0.975], method="nearest")  # they may be infinite
         return f"{ours.mean() / theirs.mean():.2f} ({low:.2f}–{high:.2f})"
 
 
