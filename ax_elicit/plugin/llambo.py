@@ -13,7 +13,7 @@ from botorch.utils.sampling import manual_seed
 
 from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.llambo import sampler, surrogate
-from ax_elicit.llambo.problem import Configuration, Observation
+from ax_elicit.llambo.problem import Configuration, Observation, Problem
 from ax_elicit.llm import BadReply
 from ax_elicit.methods import LLAMBO
 from ax_elicit.plugin.adapter import ResultsAdapter
@@ -85,7 +85,11 @@ class _Chooser:
         self._arms = arms
         self._fixed = fixed
         self._ordinary = Ordinary(run, fixed)
-        self._problem = self._ordinary.problem(self._method)
+
+    @cached_property
+    def _problem(self) -> Problem:
+        """It needs the LLM, which a loaded run can do without while it serves stored proposals."""
+        return self._ordinary.problem(self._method)
 
     def first(self) -> TParameterization:
         """From the warm start. Whatever the LLM fails to supply is quasi-random."""
