@@ -1,6 +1,7 @@
 """Which arms exist, and which of them still await results."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from ax.core.arm import Arm
 from ax.core.types import TParameterization
@@ -17,7 +18,6 @@ class Arms:
         tried: All of them, whatever their fate.
         pending: Those whose first results are still expected. Unlike Ax, we do not wait for an arm
             that was abandoned or completed without data. A retest is in the model already.
-        unscored: Those without results, whether or not any are expected.
         abandoned: The names of the arms that the user abandoned.
     """
 
@@ -37,24 +37,29 @@ class Arms:
         for parameters in generated:
             if (signature := Arm.md5hash(parameters)) not in tried:
                 tried[signature] = pending[signature] = parameters
-        space = experiment.search_space
+        self._space = space = experiment.search_space
         self.tried = list(tried.values())
         self.pending = [arm for arm in pending.values() if space.check_membership(arm)]
         done = {experiment.arms_by_name[name].signature for name in scored}
-        self.unscored = [a for k, a in tried.items() if k not in done and space.check_membership(a)]
+        self._unscored = [arm for signature, arm in tried.items() if signature not in done]
         self.abandoned = [arm.name for arm, _ in abandoned(experiment)]
         self.space_key = (
             sorted(str(p) for name, p in space.parameters.items() if name not in texts),
             sorted(map(str, space.parameter_constraints)),
         )
-        self._keys = {self._key(arm) for arm in self.tried}
+        self._keys = {self.key(arm) for arm in self.tried}
 
-    def _key(self, arm: TParameterization) -> frozenset[object]:
+    @cached_property
+    def unscored(self) -> list[TParameterization]:
+        """The arms without results, whether or not any are expected."""
+        return list(filter(self._space.check_membership, self._unscored))
+
+    def key(self, arm: TParameterization) -> frozenset[object]:
+        """The same for arms that are equal up to the case and spacing of their texts."""
         return frozenset(
             (name, canonical(str(value)) if name in self._texts else value)
             for name, value in arm.items()
         )
 
     def is_new(self, arm: TParameterization) -> bool:
-        """Whether no arm equals this one, up to the case and spacing of its texts."""
-        return self._key(arm) not in self._keys
+        return self.key(arm) not in self._keys

@@ -13,7 +13,7 @@ from botorch.utils.sampling import manual_seed
 
 from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.llambo import sampler, surrogate
-from ax_elicit.llambo.problem import Configuration, Observation, Problem
+from ax_elicit.llambo.problem import Configuration, Observation
 from ax_elicit.llm import BadReply
 from ax_elicit.methods import LLAMBO
 from ax_elicit.plugin.adapter import ResultsAdapter
@@ -85,11 +85,7 @@ class _Chooser:
         self._arms = arms
         self._fixed = fixed
         self._ordinary = Ordinary(run, fixed)
-
-    @cached_property
-    def _problem(self) -> Problem:
-        """It needs the LLM, which a loaded run can do without while it serves stored proposals."""
-        return self._ordinary.problem(self._method)
+        self._problem = self._ordinary.problem(self._method)
 
     def first(self) -> TParameterization:
         """From the warm start. Whatever the LLM fails to supply is quasi-random."""
@@ -126,9 +122,9 @@ class _Chooser:
     def _credit(self) -> float:
         """From 1 down to 0, as the sampler's arms do no better than chance among the others."""
         plans = [plan for plan in self._run.journal.all(Plan) if plan.round]
-        sampled = {frozenset(slot.parameters.items()) for plan in plans for slot in plan.slots}
+        sampled = {self._arms.key(slot.parameters) for plan in plans for slot in plan.slots}
         ranked = map(self._results.parameters, self._results.ranked)
-        own = np.array([frozenset(arm.items()) in sampled for arm in ranked])
+        own = np.array([self._arms.key(arm) in sampled for arm in ranked])
         beaten = (np.cumsum(~own)[own] + 0.5) / (np.sum(~own) + 1)
         # The likelihood ratio of "as good as the best of four" against "uniform".
         return float(np.exp(min(np.log(4 * beaten**3).sum(), 0)))

@@ -14,6 +14,7 @@ from ax.core.types import TParameterization
 
 from ax_elicit.llambo.problem import Configuration, Dimension, Problem
 from ax_elicit.llambo.sampler import propose
+from ax_elicit.llm.local import is_local
 from ax_elicit.methods import LLAMBO
 from ax_elicit.plugin.goal import Goal
 from ax_elicit.plugin.run import Run
@@ -86,7 +87,7 @@ class Ordinary:
             for c in self._space.parameter_constraints
         ]
         run = self._run
-        goal, compact = str(Goal(run.experiment)), run.caller.local is not None
+        goal, compact = str(Goal(run.experiment)), is_local(run.setup.llm and run.setup.llm.model)
         return Problem(method, run.setup.task, goal, dimensions, constraints, self._held, compact)
 
     def warm_start(

@@ -100,11 +100,7 @@ def sample(task: str, seed: int, method: str, llm: str, observed: int) -> dict:
             history, -min(search.losses), settings.alpha
         )
         rng, target = random.Random(seed), {search.task.metric: goal}
-
-        def admit(chosen: dict) -> dict | None:
-            return None if chosen in search.configurations else space.admit(chosen)
-
-        new = sampler.propose(caller, problem, admit, CANDIDATES, rng, history, target)
+        new = sampler.propose(caller, problem, space.admit, CANDIDATES, rng, history, target)
     elif method != "random":
         _, ask = tpe_study(search, multivariate=method == "tpe-multivariate")
         drawn = [ask().params for _ in range(CANDIDATES)]
@@ -120,16 +116,15 @@ def sample(task: str, seed: int, method: str, llm: str, observed: int) -> dict:
     }
 
 
-def _by_observations(runs: pd.DataFrame, columns: list[str], average: str) -> pd.DataFrame:
+def _by_observations(runs: pd.DataFrame, averages: dict[str, str]) -> pd.DataFrame:
     groups = runs.groupby(["observed", "method"])
-    return groups[columns].agg(average).assign(runs=groups.size()).reset_index("method")
+    return groups.agg(averages).assign(runs=groups.size()).reset_index("method")
 
 
 def report_predictions(runs: pd.DataFrame) -> None:
     columns = ["RMSE", "R²", "regret", "log density", "coverage", "sharpness"]
-    table = _by_observations(runs, columns, "mean")
-    for column in ("R²", "log density"):  # they have no floor
-        table[column] = _by_observations(runs, columns, "median")[column].to_numpy()
+    floorless = {"R²": "median", "log density": "median"}
+    table = _by_observations(runs, dict.fromkeys(columns, "mean") | floorless)
     show("Surrogates; R² and log density are medians, the others means", table)
 
 
@@ -137,4 +132,4 @@ def report_samples(runs: pd.DataFrame) -> None:
     regrets = measures.regrets(runs)
     runs = runs.assign(**{"mean regret": regrets.map(np.mean), "best regret": regrets.map(np.min)})
     columns = ["candidates", "mean regret", "best regret", "generalized variance", "log-likelihood"]
-    show("Samplers", _by_observations(runs, columns, "mean"))
+    show("Samplers", _by_observations(runs, dict.fromkeys(columns, "mean")))

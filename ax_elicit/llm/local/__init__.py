@@ -13,9 +13,9 @@ RATER = "facebook/bart-large-mnli"
 CONTRADICTED, NEUTRAL, ENTAILED = range(3)
 
 
-def is_local(model: str) -> bool:
-    """Whether a model name asks for the embedded models."""
-    return model.partition(":")[0] == "local"
+def is_local(model: object) -> bool:
+    """Whether this is a name that asks for the embedded models."""
+    return isinstance(model, str) and model.partition(":")[0] == "local"
 
 
 class Local:
