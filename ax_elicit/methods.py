@@ -29,8 +29,9 @@ class Method:
                 require_count(setting.name, value, 0 if setting.name in _MAY_BE_ZERO else 1)
             elif setting.type is bool and not isinstance(value, bool):
                 raise ElicitError(f"{setting.name} must be True or False, not {value!r}.")
-            elif setting.type is float and not (isinstance(value, int | float) and value >= 0):
-                raise ElicitError(f"{setting.name} must be at least 0, not {value!r}.")
+            elif setting.type is float or (setting.type == float | None and value is not None):
+                if not (isinstance(value, int | float) and value >= 0):
+                    raise ElicitError(f"{setting.name} must be at least 0, not {value!r}.")
             elif get_origin(setting.type) is Literal and value not in get_args(setting.type):
                 choices = get_args(setting.type)
                 raise ElicitError(f"{setting.name} must be one of {choices}, not {value!r}.")
@@ -141,7 +142,8 @@ class LLAMBO(Method):
         candidates: How many to ask for.
         shuffles: Over how many requests, each with the history in another order.
         retries: How often to ask again while fewer than half are valid and new.
-        alpha: The target lies this share of the observed range beyond the best score.
+        alpha: Ask for a score this share of the observed range beyond the best. With `None`, or
+            several objectives, ask for the best possible: a target holds a capable model back.
         surrogate: What picks among the candidates. With `"gp"`, BoTorch's own candidate competes.
         trust: With `"gp"`, the LLM's candidates get up to `trust / results` added to their log
             acquisition value, and less if its earlier ones did badly.
@@ -160,7 +162,7 @@ class LLAMBO(Method):
     candidates: int = 10
     shuffles: int = 2
     retries: int = 0
-    alpha: float = 0.1
+    alpha: float | None = None
     surrogate: Literal["gp", "discriminative", "monte_carlo", "generative"] = "gp"
     trust: float = 20.0
     predictions: int = 20
@@ -168,7 +170,7 @@ class LLAMBO(Method):
     @classmethod
     def published(cls, **changes: Any) -> Self:
         """LLAMBO as in Liu et al. (ICLR 2024)."""
-        recipe: dict[str, Any] = {"surrogate": "discriminative", "retries": 4}
+        recipe: dict[str, Any] = {"surrogate": "discriminative", "alpha": 0.1, "retries": 4}
         return cls(**recipe | changes)
 
 

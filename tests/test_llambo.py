@@ -138,7 +138,7 @@ def test_a_failed_arm_does_not_come_back_with_other_last_digits(llm):
 
 
 def test_the_target_starts_from_the_best_feasible_arm(llm):
-    client = llambo(llm, parameters=[TEMPERATURE], constraints=["cost <= 1"])
+    client = llambo(llm, LLAMBO(alpha=0.1), [TEMPERATURE], constraints=["cost <= 1"])
     for x, score in enumerate([1, 2, 3, 4, 11]):
         tell(client, {"temperature": x / 5}, {"score": score, "cost": score / 5})
     ask(client, 1)
@@ -177,14 +177,24 @@ def test_requests_a_trial(llm):
     ("objective", "scores", "target"),
     [("score", [-2e-9, -4e-9], -1.8e-9), ("-score", [30, 10], 8), ("score", [5, 5], 5.5)],
 )
-def test_the_sampler_aims_just_past_the_best_score(llm, objective, scores, target):
-    client = llambo(llm, objective=objective, batch_size=2)
+def test_the_published_sampler_aims_just_past_the_best_score(llm, objective, scores, target):
+    client = llambo(llm, LLAMBO.published(predictions=1), objective=objective, batch_size=2)
     for i, value in enumerate(scores, 1):
         tell(client, {"rate": i * 1.234e-7, "depth": i, "model": "small"}, {"score": float(value)})
     ask(client, 1)
     text = llm.asked("sample")[0]
     assert json.loads(re.search(r"each reach (\{.*\})", text)[1]) == {"score": target}
     assert "1.234e-07" in text
+
+
+def test_the_default_asks_for_the_optimum_and_names_no_score(llm):
+    client = llambo(llm)
+    play(client, 2, 5, measure)
+    asked = llm.asked("sample")[-1].partition("Propose")[2]
+    assert "best of all" in asked
+    assert "score" not in asked
+    with pytest.raises(ElicitError, match="alpha must be at least 0"):
+        LLAMBO(alpha=-0.1)
 
 
 def test_the_llm_surrogate_decides_and_only_monte_carlo_reshuffles(llm):
@@ -246,6 +256,12 @@ def test_context_levels_send_statistics_and_never_rows(llm):
         assert not any(str(v)[:5] in told[level] for v in [*X["age"], "Secret", '"ill"'])
     ask(llambo(llm, LLAMBO(anonymous=True, data=data)), 1)
     assert not any(word in llm.asked("sample")[-1] for word in ("depth", TASK, "samples"))
+
+
+def test_a_regression_target_gives_its_scale_unless_it_has_few_rows():
+    X, y = np.arange(40.0)[:, None], np.arange(40) / 4
+    assert "standard deviation is 2.9." in ax_elicit.describe_data(X, y)["full"]
+    assert "deviation" not in ax_elicit.describe_data(X[:3], y[:3])["full"]
 
 
 def test_several_objectives_and_constraints(llm):

@@ -40,6 +40,8 @@ def describe_data(X: Any, y: Any, *, classification: bool | None = None) -> dict
         shares = target.value_counts(normalize=True).head(20).round(2).tolist()
         full.append(f"Class shares: {shares}.")
         target = pd.Series(pd.factorize(target, sort=True)[0])
+    elif target.count() >= FEWEST_ROWS:  # it gives an error its scale
+        full.append(f"The target's standard deviation is {target.std():.2g}.")
     varying = numeric.loc[:, (numeric.count() >= FEWEST_ROWS) & (numeric.std() > 0)]
     if not varying.empty and target.nunique() > 1:
         link = varying.corrwith(target)

@@ -1,4 +1,4 @@
-"""Asking the LLM for configurations: with no history, or for a target score."""
+"""Asking the LLM for configurations: with no history, for the best score, or for a target."""
 
 import random
 import warnings
@@ -22,15 +22,20 @@ Already tried or under way, so do not repeat them:
 {% endfor %}
 {% endif %}
 
+{% if examples and target is none %}
+Propose {{ count }} new configurations, each with a real chance of serving the goal best of all \
+possible ones. Weigh the results against what you know of such problems: the optimum may lie far \
+from those tested, or at the end of a range. They should differ from each other.
+Stay within the ranges, and use precise values.
+{% else %}
 {% if not examples %}
 From what you know of such problems, propose {{ count }} configurations to try first. Each should \
 be a plausible optimum, and they should differ clearly from each other.
-{% elif target is none %}
-Propose {{ count }} new configurations that would serve the goal better than those tested.
 {% else %}
 Propose {{ count }} new configurations that would each reach {{ target | quote }}.
 {% endif %}
 Stay within the ranges, avoid their very ends without a reason, and use precise values.
+{% endif %}
 {% set form = "[<value>, ...]" if problem.compact else "{<parameter name>: <value>, ...}" %}
 Reply with JSON only: {"configurations": [{{ form }}, ...]}
 {% if variation %}

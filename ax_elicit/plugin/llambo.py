@@ -174,7 +174,7 @@ class _Chooser:
         if not method.sampler:
             return []
         target = None
-        if len(objectives) == 1 and len(objectives[0]) == 1:
+        if method.alpha is not None and len(objectives) == 1 and len(objectives[0]) == 1:
             ((metric, weight),) = objectives[0].items()
             best = self._history[0].score  # outcome constraints may rule out higher ones
             target = {metric: sampler.target_score(self._history, best, method.alpha) / weight}
