@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -115,9 +116,10 @@ def report_searches(runs: pd.DataFrame) -> None:
             own.reindex(columns=["from the LLM", "requests", "seconds"]).mean().round().to_dict()
         )
     show("Regret; ratios are over paired runs", pd.DataFrame(rows).T.fillna(""))
-    most = max(row["runs"] for row in rows.values())
-    alike = {m: curves.loc[m].to_numpy() for m, row in rows.items() if row["runs"] == most}
-    plot("llambo-regret", alike, "regret")
+    tasks = runs.groupby("method", sort=False)["task"].nunique()
+    whole = {method: curves.loc[method] for method in tasks.index[tasks == tasks.max()]}
+    shared = reduce(pd.MultiIndex.intersection, (own.index for own in whole.values()))
+    plot("llambo-regret", {m: own.loc[shared].to_numpy() for m, own in whole.items()}, "regret")
     if "differences" in runs:
         gaps = runs.dropna(subset="differences").explode("differences")
         by_task = gaps["differences"].astype(float).groupby(gaps["task"])
