@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from ax.core.llm_provider import LLMMessage
 
 from ax_elicit.records import digest
+from ax_elicit.writing.judge import STANDARDS
 
 TRAITS = ("politely", "briefly", "stepwise", "formally", "warmly", "boldly")
 LEVELS = 8
@@ -87,16 +88,19 @@ class SimulatedLLM:
             noisy = (values.get(name, 0.5) + rng.gauss(0, self.rate_noise) for name in names)
             return [round(min(max(value, 0), 1), 2) for value in noisy]
 
-        return dict(zip(properties, map(row, strings(r"text_\d+: ", text)), strict=True))
+        rated = list(enumerate(strings(r"text_\d+: ", text), 1))
+        reply = {f"text_{i}": row(view) for i, view in rated}
+        reply |= {f"rule_{i}": self.verdict(text, view) for i, view in rated}
+        return {key: reply[key] for key in properties}
 
     def judge(self, text: str, properties: dict, rng: random.Random) -> dict:
-        """A rule is broken by a text that has the rule's last word."""
-        banned = [rule.rstrip(".").split()[-1] for rule in strings(r"\d+\. ", text)]
-        verdicts = [
-            next((i for i, word in enumerate(banned, 1) if word in judged), 0)
-            for judged in strings(r"text_\d+: ", text)
-        ]
+        verdicts = [self.verdict(text, view) for view in strings(r"text_\d+: ", text)]
         return dict(zip(properties, verdicts, strict=True))
+
+    def verdict(self, text: str, view: str) -> int:
+        """A user's rule is broken by a text that has the rule's last word."""
+        rules = [rule for rule in strings(r"Rule \d+: ", text) if rule not in STANDARDS]
+        return next((i for i, r in enumerate(rules, 1) if r.rstrip(".").split()[-1] in view), 0)
 
     def sample(self, text: str, properties: dict, rng: random.Random) -> dict:
         """Configurations at random."""

@@ -4,17 +4,28 @@ import json
 import string
 
 import jinja2
+import liquid
+import pydantic_handlebars
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ax_elicit import Text
 from ax_elicit.llm import quote
-from ax_elicit.writing import placeholders, sections
-from ax_elicit.writing.cleaning import clean
+from ax_elicit.writing import sections
+from ax_elicit.writing.dialects import DIALECTS
 from ax_elicit.writing.language import Language
+from ax_elicit.writing.placeholders import Placeholders
 from ax_elicit.writing.rules import Rules
 from ax_elicit.writing.text import canonical
+
+
+def tags(placeholders):
+    return [placeholder.tag for placeholder in placeholders]
+
+
+def found_in(text):
+    return tags(Placeholders([text], "", "", None).required)
 
 
 def made_of(*pieces, most=8):
@@ -38,6 +49,10 @@ FILLERS = {
     "$aa and ${b}": lambda text: string.Template(text).substitute(aa="A!", b=2),
     "%(a)s and %(b)d": lambda text: text % {"a": "A!", "b": 2},
     "{{ a }} and {{ b }}": lambda text: jinja2.Template(text).render(a="A!", b=2),
+    "{{ a | default: 'x' }} and {{ b }}": lambda text: liquid.render(text, a="A!", b=2),
+    "{{#if a}}{{a}}{{/if}} and {{b}}": lambda text: pydantic_handlebars.render(
+        text, {"a": "A!", "b": 2}
+    ),
 }
 noise = made_of(
     *"{}$% ",
@@ -53,6 +68,9 @@ noise = made_of(
     "{%",
     '{"k": 1}',
     "x",
+    "{{/if}}",
+    "{% endif %}",
+    "`",
     most=3,
 )
 
@@ -62,7 +80,7 @@ noise = made_of(
 def test_an_accepted_draft_fills_in_as_its_seed_did(seed, before, after, data):
     kept = data.draw(st.sampled_from([seed, seed.partition(" and ")[0]]))
     draft = f"{before} {kept} {after}"
-    found = placeholders.Placeholders([seed], "", "")
+    found = Placeholders([seed], "", "", None)
     assert found.fault(f"Now {seed}.") is None
     if found.fault(draft) is None:
         filled = FILLERS[seed](draft)
@@ -71,14 +89,14 @@ def test_an_accepted_draft_fills_in_as_its_seed_did(seed, before, after, data):
 
 
 def test_a_stray_text_without_placeholders_makes_none_optional():
-    found = placeholders.Placeholders(["Hi {a}", "Ho {a} {b}", "Exported in May"], "", "")
-    assert (found.required, found.allowed) == (["{a}"], ["{a}", "{b}"])
+    found = Placeholders(["Hi {a}", "Ho {a} {b}", "Exported in May"], "", "", None)
+    assert (tags(found.required), tags(found.allowed)) == (["{a}"], ["{a}", "{b}"])
 
 
 @given(values, st.sampled_from([None, 2]))
 def test_json_is_never_a_placeholder(value, indent):
     literal = json.dumps(value, indent=indent)
-    assert placeholders.find(f"Use {{x}}. Reply as {literal}") == ["{x}"]
+    assert found_in(f"Use {{x}}. Reply as {literal}") == ["{x}"]
 
 
 @given(st.text(st.characters()))
@@ -104,19 +122,6 @@ def test_an_edit_leaves_the_rest_byte_for_byte_and_shows_in_the_view(text, data)
     assert edited.startswith("".join(parts[:i]))
     assert edited.endswith("".join(parts[i + 1 :]))
     assert "A zebra." in sections.view(edited, text)
-
-
-@given(
-    prose,
-    st.sampled_from(["", "<think>Hm.</think>\n"]),
-    st.sampled_from(["", "Sure! Here's an improved prompt:\n", "Revised version: "]),
-    st.sampled_from(["{}", "```\n{}\n```", "````text\n{}\n````", '"{}"']),
-)
-def test_cleaning_takes_off_the_wrapping_and_nothing_else(text, thinking, preamble, fence):
-    assume(text.strip())
-    wrapped = thinking + preamble + fence.format(text)
-    assert clean(wrapped, ["A seed."]) == text.strip()
-    assert clean(wrapped, [wrapped]) == wrapped.strip() or thinking or preamble
 
 
 @given(prose, prose, st.booleans(), st.integers(10, 100))
@@ -152,30 +157,33 @@ def test_only_clear_changes_of_language_count(seed, draft, departs):
 
 
 @pytest.mark.parametrize(
-    ("draft", "cleaned"),
+    "field",
     [
-        ("Here is the text to summarize in one sentence:\n{text}", None),
-        ("Here is the prompt:\n{text}\nIs it safe?", None),
-        ("It has shipped.\n\nLet me know if you need anything else.", None),
-        ("Sure! Here's the improved email:\n\nIt has shipped.", "It has shipped."),
-        ("Be kind.\n\nLet me know if this version works.", "Be kind."),
+        "[First Name]",
+        "*|FNAME|*",
+        "{first name}",
+        "%%name%%",
+        "$ticket",
+        "%FIRSTNAME%",
+        "{!Contact.Name}",
+        "{{.Name}}",
+        "{{${first_name}}}",
+        "[firstname,fallback=you]",
+        "%%=v(@name)=%%",
+        "{CUSTOMIZER.price:$5}",
     ],
-)
-def test_cleaning_leaves_a_texts_own_words(draft, cleaned):
-    assert clean(draft, ["A seed."]) == (cleaned or draft)
-
-
-@pytest.mark.parametrize(
-    "draft",
-    ["I'm sorry, but I can't write copy that misleads.", "```\nBe kind.\n```\nIt is shorter."],
-)
-def test_refusals_and_commented_fences_are_no_texts(draft):
-    assert Rules(Text("t"), ["A seed."], "task").fault(clean(draft, ["A seed."]))
-
-
-@pytest.mark.parametrize(
-    "field", ["[First Name]", "*|FNAME|*", "{first name}", "%%name%%", "$ticket"]
 )
 def test_mail_merge_fields_are_placeholders(field):
     text = f'Hi "{field}", see [the link](x), [1] and {{"$ref": 1}}'
-    assert placeholders.find(text) == [field]
+    assert found_in(text) == [field]
+
+
+@pytest.mark.parametrize("template", [None, *DIALECTS])
+@given(
+    made_of(*'{}$%#`<>/\\"[]:!-*|\r\n a0', "{{", "}}", "{%", "%}", "```", "---\n", "raw", most=14)
+)
+def test_any_draft_gets_a_verdict_and_no_crash(template, text):
+    rules = Rules(Text("t", template=template), [text or "x"], "task")
+    if rules.fault(f"Now {text}") is None:
+        assert rules.placeholders.syntax_fault(f"Now {text}") is None
+    assert rules.form()[-1] == f"Stay within {rules.max_chars} characters."

@@ -21,6 +21,7 @@ from tests.helpers import (
     texts_of,
 )
 from tests.server import Say
+from tests.test_drafts import verdicts
 
 GOOD = "Send the ticket to the right team: {ticket}"
 
@@ -45,7 +46,7 @@ def test_placeholders_are_neither_lost_nor_invented(wire):
 
 def test_literal_json_is_no_placeholder(wire):
     seed = 'Route {ticket} and reply as {"team": "billing", "extra": {}}'
-    draft = 'Route {ticket} and reply as {"queue": {"name": "billing"}}'
+    draft = 'Sort {ticket} and reply as {"team": "shipping", "extra": {}}'
     assert second_text(wire, draft, seeds=[seed]) == draft
 
 
@@ -122,13 +123,15 @@ def test_the_writer_learns_of_an_abandoned_trial(wire, make):
     ],
 )
 def test_proposals_stay_in_the_language_of_the_seed(wire, seed, good):
-    wire.behave = lambda call: {"texts": [GOOD, good]}
+    wire.behave = lambda call: (
+        {"texts": [GOOD, good]} if call.kind == "write" else verdicts(call, {GOOD: "language"})
+    )
     client = new_client(wire.llm(), [prompt([seed])], batch_size=2)
     assert texts_of(ask(client, 2)) == [seed, good]
     assert "Write in the language of the existing text" in wire.asked("write")[0]
 
 
-@pytest.mark.parametrize(("limit", "settings"), [(1000, {}), (200, {"max_chars": 200})])
+@pytest.mark.parametrize(("limit", "settings"), [(440, {}), (200, {"max_chars": 200})])
 def test_a_long_draft_is_rejected_and_never_cut(wire, limit, settings):
     fits = (GOOD + " and read it" * 99)[: limit - 1] + "."
     assert second_text(wire, fits + "!", fits, **settings) == fits
@@ -138,16 +141,8 @@ def test_a_long_draft_is_rejected_and_never_cut(wire, limit, settings):
 @pytest.mark.parametrize(
     "wrapping", ["```json\n{}\n```", "Here is the prompt:\n\n{}", '<think>{"texts": 1}</think>\n{}']
 )
-@pytest.mark.parametrize("around", ["reply", "text"])
-def test_only_the_text_itself_is_proposed(wire, wrapping, around):
-    def wrap(inner):
-        return wrapping.replace("{}", inner)
-
-    reply = (
-        wrap(json.dumps({"texts": [GOOD]}))
-        if around == "reply"
-        else json.dumps({"texts": [wrap(GOOD)]})
-    )
+def test_a_reply_is_found_inside_its_wrapping(wire, wrapping):
+    reply = wrapping.replace("{}", json.dumps({"texts": [GOOD]}))
     wire.once("write", lambda call: Say(reply))
     assert texts_of(ask(new_client(wire.llm()), 2)) == [SEED, GOOD]
 
@@ -182,9 +177,8 @@ def test_a_broken_reply_is_never_an_arm_or_a_rating(wire, fault):
     assert ax_elicit.usage(client)["bad_replies"].sum() == 2
 
 
-def test_a_refusal_or_nothing_inside_a_valid_reply_is_no_text(wire):
-    bad = ["I'm sorry, but I can't assist with that.", " ", "<think>Let me see"]
-    assert second_text(wire, *bad, "Be kind.", seeds=["Be brief."]) == "Be kind."
+def test_nothing_inside_a_valid_reply_is_no_text(wire):
+    assert second_text(wire, " ", "...", "Be kind.", seeds=["Be brief."]) == "Be kind."
 
 
 def test_repeats_up_to_case_and_spacing_are_replaced(wire):
@@ -256,7 +250,7 @@ def test_a_change_at_the_end_of_a_long_prompt_reaches_the_rater(wire):
     client = new_client(wire.llm(), [prompt([seed])])
     last = len(sections.split(seed))
     edit = {"edits": [{"section": last, "text": "Mind the zebra: {ticket}"}]}
-    wire.slip_in({"edits": [{"section": 2, "text": "I cannot help with that."}]}, edit)
+    wire.slip_in(edit)
     assert texts_of(play(client, 2))[1] == seed.replace("Ticket: {", "Mind the zebra: {")
     assert "Mind the zebra" in wire.asked("rate")[0]
 
@@ -277,6 +271,8 @@ def test_no_valid_text_names_the_rule_and_leaves_no_trial(wire):
     [
         ({"keep": ["Be kind."]}, "lacks the passage"),
         ({"max_chars": 5}, "max_chars"),
+        ({"template": "jinja", "seeds": ["{% if a %}Hi"]}, "not a valid template"),
+        ({"template": "mako"}, "template must be one of"),
         ({"check": lambda text: "too blunt"}, "too blunt"),
         ({"check": lambda text: True}, "returned True"),
         ({"check": lambda text: 1 / 0}, "raised ZeroDivisionError"),

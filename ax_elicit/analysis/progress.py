@@ -27,7 +27,7 @@ def verdict(story: Story) -> str:
     elif best.lift_interval[0] > 0:
         words = f"The winner beats {baseline}, with a lift of {lift}."
     elif best.lift_interval[1] < 0:
-        words = f"The winner scores worse than {baseline}, which breaks a constraint: {lift}."
+        words = f"The winner scores worse than {baseline}, which is ruled out: {lift}."
     else:
         words = (
             f"The data cannot yet tell the winner from {baseline}: its lift is {lift}. "
@@ -35,7 +35,10 @@ def verdict(story: Story) -> str:
         )
     if best.feasible < 0.9:
         words += f" It meets the constraints with a probability of only {best.feasible:.0%}."
-    return words
+    modelled, faults = story.standings.table["modelled"], story.standings.faults
+    if (top := modelled.idxmax()) in faults and best.arm_name not in faults:
+        words += f" The highest score is that of arm {top}, whose {faults[top]}."
+    return f"{words} {best.caveat}" if best.caveat else words
 
 
 class Verdict(StoryAnalysis):

@@ -1,9 +1,11 @@
 """What a run has found, and what it has cost."""
 
+import warnings
+
 import pandas as pd
 from ax.core.experiment import Experiment
 
-from ax_elicit.errors import ElicitError
+from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.llm import Spent
 from ax_elicit.llm.spend import spend_table
 from ax_elicit.plugin.clients import AnyClient, experiment_of
@@ -13,9 +15,9 @@ from ax_elicit.plugin.story import Story
 
 
 def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
-    """The evaluated arm with the best modelled score, among those likely to meet the constraints.
+    """The arm with the best modelled score that obeys the rules and likely meets the constraints.
 
-    It never calls the LLM.
+    It never calls the LLM. If the result has a `caveat`, it warns of that too.
 
     Args:
         metric: With several objectives, the one to choose by.
@@ -27,6 +29,8 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
             f"Choose the objective to go by, as best(client, metric=...) with one of "
             f"{goal.metrics}. get_pareto_frontier shows the trade-offs."
         )
+    if story.best.caveat:
+        warnings.warn(story.best.caveat, ElicitWarning, stacklevel=2)
     return story.best
 
 

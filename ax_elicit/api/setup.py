@@ -27,8 +27,8 @@ def configure(
 ) -> None:
     """Have a `Client` or an `AxClient` optimize free text. From then on it is plain Ax.
 
-    Called again, it changes the settings and keeps the history and the spend. It sends nothing to
-    the LLM, and changes nothing if it raises.
+    Called again, it changes the settings and keeps the history and the spend. Spend limits hold
+    until others are set. It sends nothing to the LLM, and changes nothing if it raises.
 
     Args:
         client: Its experiment needs an objective.

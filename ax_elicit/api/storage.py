@@ -45,13 +45,8 @@ def load(
     """
     client = stores.from_database(str(path), name) if _is_url(path) else _read(Path(path))
     if llm is not None:
-        run, llm = Run.of(clients.experiment_of(client)), LLM.of(llm)
-        stored = run.setup.llm_settings
-        lasting = ["max_requests", "max_cost"]
-        if run.setup.llm is None or run.setup.llm.model == llm.model:
-            lasting.append("price")
-        kept: dict[str, Any] = {k: stored.get(k) for k in lasting if getattr(llm, k) is None}
-        llm = replace(llm, **kept)
+        run = Run.of(clients.experiment_of(client))
+        llm = run.setup.limited(LLM.of(llm))
         run.change(replace(run.setup, llm=llm, llm_settings=settings_of(llm)))
     return client
 

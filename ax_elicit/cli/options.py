@@ -7,6 +7,7 @@ from typing import Any
 from ax_elicit.errors import ElicitError
 from ax_elicit.llm import LLM
 from ax_elicit.methods import LLAMBO, METHODS
+from ax_elicit.writing.dialects import DIALECTS
 from ax_elicit.writing.text import Text
 
 
@@ -54,6 +55,9 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--keep", help="a passage that survives word for word; repeatable", **many)
     group.add_argument("--rule", help="a policy: 'Never promise a refund'; repeatable", **many)
     group.add_argument("--max-chars", type=int, metavar="N", help="the longest text allowed")
+    group.add_argument(
+        "--template", choices=DIALECTS, help="how placeholders are filled in (default: inferred)"
+    )
 
 
 def search_of(arguments: argparse.Namespace, seeds: list[str]) -> dict[str, Any]:
@@ -65,6 +69,7 @@ def search_of(arguments: argparse.Namespace, seeds: list[str]) -> dict[str, Any]
         keep=arguments.keep,
         rules=arguments.rule,
         max_chars=arguments.max_chars,
+        template=arguments.template,
     )
     return {
         "task": arguments.task,

@@ -17,18 +17,23 @@ BATCH_CHARS = 24_000
 
 @dataclass(frozen=True)
 class Question:
-    """`instruction` is rendered with `fields` and a batch of `texts`; `answer` is a type."""
+    """What to ask about each of `texts`.
+
+    Args:
+        instruction: Rendered with `fields` and a batch of `texts`.
+        answers: The type of each thing that is asked about a text, by its key in the reply.
+    """
 
     instruction: jinja2.Template
     fields: Mapping[str, object]
-    answer: Any
+    answers: Mapping[str, Any]
     texts: Sequence[str]
     answer_tokens: int
 
 
 def ask_each(
     caller: Caller, step: str, questions: Sequence[Question], batch: int
-) -> Iterator[tuple[int, dict[str, Any]]]:
+) -> Iterator[tuple[int, dict[str, dict[str, Any]]]]:
     """Yield a question's index with valid answers by text, as they come.
 
     Only texts that lack a valid answer are asked about again. A batch is halved when it is too
@@ -42,7 +47,7 @@ def ask_each(
                 Request(
                     step,
                     questions[i].instruction,
-                    numbered_reply(step.capitalize(), len(texts), questions[i].answer),
+                    numbered_reply(step.capitalize(), len(texts), questions[i].answers),
                     fields={**questions[i].fields, "texts": texts},
                     sample=tried,
                     reply_tokens=32 + questions[i].answer_tokens * len(texts),
@@ -58,8 +63,11 @@ def ask_each(
                     raise reply.about(f"The text {texts[0][:40]!r}…")
                 todo += [(i, half, tried) for half in _halves(texts)]
                 continue
-            values = dict(reply).values() if isinstance(reply, Reply) else [None] * len(texts)
-            answers = {t: v for t, v in zip(texts, values, strict=True) if v is not None}
+            given = {
+                text: {key: getattr(reply, f"{key}_{n}", None) for key in questions[i].answers}
+                for n, text in enumerate(texts, 1)
+            }
+            answers = {text: own for text, own in given.items() if None not in own.values()}
             if answers:
                 yield i, answers
             if left := [text for text in texts if text not in answers]:

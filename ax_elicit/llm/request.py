@@ -94,14 +94,17 @@ def _none_if_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> o
         return None
 
 
-def numbered_reply(name: str, count: int, answer: Any) -> type[Reply]:
-    """A reply with one `answer` under each of `text_1`, `text_2`, ...
+def numbered_reply(name: str, count: int, answers: Mapping[str, Any]) -> type[Reply]:
+    """A reply with `count` numbered keys for each of `answers`, as `text_1`, `text_2`, ...
 
     The schema requires them all. One that is missing or invalid reads as `None`, so that the
     others are kept and only that text is asked about again.
     """
-    entry: Any = (Annotated[answer, WrapValidator(_none_if_invalid)], Field(default=None))
-    entries: dict[str, Any] = {f"text_{i + 1}": entry for i in range(count)}
+    entries: dict[str, Any] = {
+        f"{key}_{i + 1}": (Annotated[answer, WrapValidator(_none_if_invalid)], Field(default=None))
+        for i in range(count)
+        for key, answer in answers.items()
+    }
     return create_model(name, __base__=Reply, **entries)
 
 

@@ -74,4 +74,6 @@ class Briefing:
         ]
         taken = [*(str(arm[self.name]) for arm in arms), *self.rules.references]
         leader = next(iter(self.leaders), self.rules.original)
-        return Writer(self._run.caller, self.rules, self.brief, taken, vetoed, leader)
+        return Writer(
+            self._run.caller, self._run.judge(self.name), self.brief, taken, vetoed, leader
+        )

@@ -38,6 +38,7 @@ def install(
     goal = Goal(experiment)
     run = Run.find(experiment)
     earlier = run.setup if run else None
+    llm = earlier.limited(llm) if earlier and llm else llm
     given = _by_name(texts)
     all_texts = {**(earlier.texts if earlier else {}), **given}
     method = method_of(method)

@@ -20,10 +20,12 @@ from ax_elicit.plugin.setup import StoredSetup
 from ax_elicit.records import Record
 from ax_elicit.space.features import Feature
 from ax_elicit.space.ratings import Rated
+from ax_elicit.writing.judge import Judged
 from ax_elicit.writing.writer import Draft
 
 KEY = "ax_elicit"
-VERSION = 1
+#: Version 2 adds the record `Judged` and the `template` of a text.
+VERSION = 2
 
 
 class Space(Record):
@@ -66,7 +68,7 @@ class Plan(Record):
     slots: list[Slot]
 
 
-Entry = Spent | Rated | Round | Plan
+Entry = Spent | Rated | Judged | Round | Plan
 
 
 class Filing(Record):

@@ -46,7 +46,11 @@ def opening_slots(
             shown = [briefing.rules.view(text) for text in known][-run.setup.method.history :]
             writer = briefing.writer(tried)
             sizes = [min(AT_ONCE, wanted - i) for i in range(0, wanted, AT_ONCE)]
-            written = writer.write("seed", [orders.opening(size, shown) for size in sizes])
+            written = writer.write(
+                "seed",
+                [orders.opening(size, shown) for size in sizes],
+                lambda texts, name=name: run.judge(name).faults([*texts, *run.to_judge(name)]),
+            )
             drafts += [draft for part in written for draft in part]
         texts[name] = drafts
     return slots_of(texts, Ordinary(run, fixed).first_batch(count, tried))

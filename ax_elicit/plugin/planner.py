@@ -69,7 +69,7 @@ class Planner:
             raise ElicitError(
                 f"The check function of {lost[0]!r} cannot be stored. Before generating, call "
                 f"ax_elicit.configure again with texts=[Text({lost[0]!r}, check=..., ...)], "
-                "and with all your other settings and limits: what it leaves out is reset."
+                "and with your method and batch size, which are reset if they are left out."
             )
         if not self._opening:
             start_round(self._results, lambda: [*self._candidates(True), *self._arms.pending])
@@ -123,6 +123,8 @@ class Planner:
             slots = self._with_leaders(slots) if self._ranks else slots
         else:
             slots = self._baseline_slots(count)
+        for name in self._names:
+            run.judge(name).faults(run.to_judge(name))
         run.keep(Plan(round=run.ledger.round, key=self._key, arms=len(tried), slots=slots))
 
     def _waiting(self) -> list[TParameterization]:
@@ -149,8 +151,8 @@ class Planner:
         extra: dict[str, list[Draft]] = {name: [] for name in self._names}
         for name in self._names if tunable or len(self._run.setup.texts) > 1 else ():
             briefing = Briefing(self._results, name)
-            leader, rules = briefing.leaders[0], briefing.rules
-            if not (rules.fault(leader) or rules.judge(self._run.caller, [leader])[0]):
+            leader = briefing.leaders[0]
+            if not self._run.fault(name, leader):
                 extra[name].append(Draft(text=leader, reason="the best text so far"))
         return [
             slot.model_copy(update={"drafts": {n: [*extra[n], *slot.drafts[n]] for n in extra}})

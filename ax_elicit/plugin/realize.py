@@ -63,7 +63,6 @@ class _Realizer:
     def realize(self, targets: Sequence[Sequence[float]]) -> list[list[Draft]]:
         method = self._method
         drafts = self._vary(targets) if method.rank_drafts else self._draft(targets)
-        self._rate(drafts)
         for _ in range(method.refinements):
             drafts = self._refine(targets, drafts)
         if method.rank_drafts and method.bo:
@@ -84,6 +83,7 @@ class _Realizer:
                 orders.toward(features, target, examples, count, parents[i % len(parents)])
                 for i, target in enumerate(targets, first)
             ],
+            self._rate,
         )
 
     def _draft(self, targets: Sequence[Sequence[float]]) -> list[list[Draft]]:
@@ -94,7 +94,7 @@ class _Realizer:
             for target in targets
             for _ in range(n)
         ]
-        found = self._writer.write("draft", wanted)
+        found = self._writer.write("draft", wanted, self._rate)
         return [[d for one in found[i : i + n] for d in one] for i in range(0, len(found), n)]
 
     def _refine(
@@ -110,15 +110,14 @@ class _Realizer:
                 wanted[i] = orders.closer(
                     self._embedding.features, target, self._sample(), nearest.text, ratings
                 )
-        rewrites = self._writer.write("refine", list(wanted.values()), optional=True)
-        self._rate(rewrites)
+        rewrites = self._writer.write("refine", list(wanted.values()), self._rate, optional=True)
         added = dict(zip(wanted, rewrites, strict=True))
         return [own + added.get(i, []) for i, own in enumerate(drafts)]
 
-    def _rate(self, drafts: Sequence[Sequence[Draft]]) -> None:
-        views = [self._briefing.rules.view(draft.text) for own in drafts for draft in own]
+    def _rate(self, texts: Sequence[str]) -> None:
+        views = [self._briefing.rules.view(text) for text in texts]
         batch = None if self._method.rank_drafts else 1
-        self._run.rate(self._embedding.name, [Job(self._embedding.features, views)], batch)
+        self._run.rate(self._embedding.name, [Job(self._embedding.features, views)], texts, batch)
 
     def _gap(self, target: Sequence[float], draft: Draft) -> float:
         return float(np.linalg.norm(self._embedding.ratings([draft.text])[0] - target))

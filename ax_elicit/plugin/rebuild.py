@@ -74,7 +74,7 @@ def _rebuild(results: Results, name: str, method: Paper, drafts: Sequence[str]) 
     order = rng.sample(list(texts), len(texts))  # folds are by position
     views = [briefing.rules.view(texts[arm]) for arm in order]
     extra = [briefing.rules.view(text) for text in drafts] if method.max_features else []
-    run.rate(name, [Job(group, [*views, *extra]) for group in groups])
+    run.rate(name, [Job(group, [*views, *extra]) for group in groups], run.to_judge(name))
 
     Y = results.means.loc[order, results.goal.metrics].to_numpy()
     settings = unit_settings(results, order)

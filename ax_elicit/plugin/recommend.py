@@ -29,6 +29,8 @@ class Best:
             when minimizing.
         lift_interval: The 95% interval of the lift.
         feasible: The probability that it meets the outcome constraints.
+        caveat: Why its texts may not be fit to ship: every arm with a result breaks a rule, or it
+            has not been judged against the rules in words yet. Otherwise `None`.
     """
 
     parameters: TParameterization
@@ -40,6 +42,7 @@ class Best:
     lift: float
     lift_interval: tuple[float, float]
     feasible: float
+    caveat: str | None
 
 
 class Standings:
@@ -65,14 +68,34 @@ class Standings:
             index=self.arms,
         ).assign(observed=y.groupby("arm_name").mean(), feasible=self._feasible())
 
+    @cached_property
+    def faults(self) -> dict[str, str]:
+        """The arms that break a current rule, and how."""
+        return {
+            arm: f"{name!r} is not fit to ship: {fault}"
+            for name in self._run.setup.texts
+            for arm, text in self._results.texts(name).items()
+            if (fault := self._run.fault(name, text))
+        }
+
+    def _caveat(self, arm: str) -> str | None:
+        if arm in self.faults:
+            return f"No arm with a result obeys the rules. This one's {self.faults[arm]}."
+        for name in self._run.setup.texts:
+            rules, text = self._run.rules(name), self._results.texts(name).get(arm)
+            if text and rules.text.rules and self._run.verdicts.number(rules, text) is None:
+                return f"Its {name!r} has yet to be judged against the rules, in the next round."
+        return None
+
     @property
     def contenders(self) -> pd.DataFrame:
-        """The arms that probably meet the constraints, or failing that the one most likely to."""
+        """The arms that obey the rules and probably meet the constraints, or come closest."""
         trials = self._results.experiment.trials
         measured = self._results.observed.index
         whole = {arm for index, arm in measured if not trials[index].status.is_early_stopped}
-        table = self.table[self.table.index.isin(whole)]  # a stopped trial's score is partial
-        table = self.table if table.empty else table
+        table = self.table
+        for wanted in (set(self.arms) - self.faults.keys(), whole):  # a stopped score is partial
+            table = table[table.index.isin(wanted)] if wanted & set(table.index) else table
         return table[table["feasible"] >= min(0.5, table["feasible"].max())]
 
     @property
@@ -93,6 +116,7 @@ class Standings:
             lift=float(lifts.mean[i]),
             lift_interval=lifts.interval(i),
             feasible=float(row["feasible"]),
+            caveat=self._caveat(arm),
         )
 
     def _find_baseline(self, arms: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 from ax.core.experiment import Experiment
@@ -16,6 +16,7 @@ from ax_elicit.plugin.setup import Setup
 from ax_elicit.records import digest
 from ax_elicit.space.features import Feature
 from ax_elicit.space.ratings import EntailmentRater, Job, LLMRater, Rated, Ratings
+from ax_elicit.writing.judge import Judge, Judged, LLMJudge, LocalJudge, Verdicts
 from ax_elicit.writing.rules import Rules
 
 
@@ -34,6 +35,7 @@ class Run:
         self.journal = Journal(experiment, head)
         self.ledger = Ledger(self.journal.all(Spent), self.journal.append)
         self.ratings = Ratings(self.journal.all(Rated), self.journal.append)
+        self.verdicts = Verdicts(self.journal.all(Judged), self.journal.append)
         self.replies = dict(head.replies) if head else {}
         self._setbacks = head.setbacks if head else 0
         self._caller: Caller | None = None
@@ -92,11 +94,33 @@ class Run:
     def rules(self, name: str) -> Rules:
         seeds = self.setup.texts[name].seeds or self.setup.inherited[name]
         supplied = supplied_texts(self.experiment, name)
-        basis = (seeds or supplied, max(map(len, supplied), default=0))
-        if name not in self._rules or self._rules[name][0] != basis:
-            rules = Rules(self.setup.texts[name], basis[0], self.setup.task, basis[1])
-            self._rules[name] = (basis, rules)
+        if name not in self._rules or self._rules[name][0] != supplied:
+            rules = Rules(self.setup.texts[name], seeds or supplied, self.setup.task, supplied)
+            self._rules[name] = (supplied, rules)
         return self._rules[name][1]
+
+    def judge(self, name: str) -> Judge:
+        rules, caller = self.rules(name), self.caller
+        if caller.local:
+            return LocalJudge(rules, self.verdicts, caller.local)
+        return LLMJudge(rules, self.verdicts, caller)
+
+    def texts(self, name: str) -> list[str]:
+        """Every value that a text has had in an arm."""
+        values = (arm.parameters.get(name) for arm in self.experiment.arms_by_name.values())
+        return list(dict.fromkeys(value for value in values if isinstance(value, str)))
+
+    def to_judge(self, name: str) -> list[str]:
+        """The seeds and arms, which need a verdict like any draft if there are rules in words."""
+        rules = self.rules(name)
+        return [*rules.references, *self.texts(name)] if rules.text.rules else []
+
+    def fault(self, name: str, text: str) -> str | None:
+        """Which of the current rules an arm's text is known to break. It needs no LLM."""
+        rules = self.rules(name)
+        if name in self.setup.lost_checks and self.verdicts.failed_check(rules, text):
+            return "it fails the check"
+        return rules.shipping_fault(text) or self.verdicts.broken_rule(rules, text)
 
     @property
     def caller(self) -> Caller:
@@ -119,18 +143,20 @@ class Run:
         self.journal.append(plan)
         self.replies.clear()
 
-    def rate(self, name: str, jobs: Sequence[Job], batch: int | None = None) -> None:
-        """Get the ratings that are missing. With none missing, no LLM is needed."""
+    def rate(
+        self, name: str, jobs: Sequence[Job], judged: Sequence[str], batch: int | None = None
+    ) -> None:
+        """Get the missing ratings, and in the same requests the verdicts on the texts `judged`."""
         if not any(self.ratings.missing(jobs)):
             return
         caller, method = self.caller, self.setup.method
         batch = batch or (method if isinstance(method, Paper) else Elicit()).rating_batch
-        self.ratings.fill(
-            EntailmentRater(caller.local)
-            if caller.local
-            else LLMRater(caller, batch, self.rules(name).edits),
-            jobs,
-        )
+        if caller.local:
+            self.ratings.fill(EntailmentRater(caller.local), jobs)
+        else:
+            judge = LLMJudge(self.rules(name), self.verdicts, caller)
+            unjudged = self.verdicts.lacking(judge.rules, judged)
+            self.ratings.fill(LLMRater(caller, batch, judge, unjudged), jobs)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -149,6 +175,10 @@ class Run:
     def store(self) -> None:
         """Bring the experiment's properties up to date, also in its database."""
         experiment = self.experiment
+        for name, text in self.setup.texts.items():
+            if text.check:
+                with suppress(ElicitError):  # a check that raises must not keep a run from saving
+                    self.verdicts.add_checks(self.rules(name), self.texts(name))
         values = {
             name: str(fixed_values(experiment.search_space)[name]) for name in self.setup.texts
         }

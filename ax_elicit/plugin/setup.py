@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from ax_elicit.llm import LLM
 from ax_elicit.methods import METHODS, Method
 from ax_elicit.records import Record, digest
+from ax_elicit.writing.dialects import DialectName
 from ax_elicit.writing.text import Text
 
 #: The settings of an `LLM` that say nothing about where a key or a text goes.
@@ -31,6 +32,7 @@ class StoredText(Record):
     keep: list[str]
     rules: list[str]
     max_chars: int | None
+    template: DialectName | None = None
     has_check: bool
     inherited: list[str]
 
@@ -114,11 +116,20 @@ class Setup:
             lost_checks=frozenset(text.name for text in stored.texts if text.has_check),
         )
 
+    def limited(self, llm: LLM) -> LLM:
+        """`llm` with this run's spend limits, where it sets none, and their price if it fits."""
+        lasting = ["max_requests", "max_cost"]
+        if self.llm is None or self.llm.name == llm.name:
+            lasting.append("price")
+        stored = self.llm_settings
+        return replace(llm, **{k: stored.get(k) for k in lasting if getattr(llm, k) is None})
+
     @cached_property
     def key(self) -> str:
         """Changes when drafts written before would no longer do."""
         texts = [
-            text.model_dump(exclude={"inherited"}) | {"seeds": text.seeds or text.inherited}
+            text.model_dump(exclude={"inherited"}, exclude_defaults=True)
+            | {"seeds": text.seeds or text.inherited}
             for text in self.stored.texts
         ]
         return digest(self.task, texts, self.method.name)

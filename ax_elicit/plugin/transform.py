@@ -50,7 +50,7 @@ class Embedding:
         ratings = self._run.ratings.lookup(self.features, views)
         if np.isnan(ratings).any():
             with self._run.working():
-                self._run.rate(self.name, [Job(self.features, views)])
+                self._run.rate(self.name, [Job(self.features, views)], ())
             ratings = self._run.ratings.lookup(self.features, views)
         return ratings
 

@@ -21,11 +21,10 @@ The owner read these texts and refused to test them. Write nothing like them:
 {% endif %}
 
 A new text is used exactly as you write it, so it is complete, with no title or comment around it.
-{% for requirement in requirements %}
+- Add no placeholders or blanks of your own, and invent no offers, names or links.
+{% for requirement in requirements + form %}
 - {{ requirement }}
 {% endfor %}
-- Add no placeholders or blanks of your own, and invent no offers, names or links.
-- Stay within {{ max_chars }} characters.
 
 {% if sections %}
 The text to start from, in numbered sections:

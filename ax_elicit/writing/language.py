@@ -1,4 +1,4 @@
-"""Noticing that a draft has left the language of its seeds."""
+"""The language of the seeds: what the writer is told of it, and a check for the local judge."""
 
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -13,6 +13,8 @@ _COMMON = (
 )
 #: A language stays plausible while its log-likelihood is within this of the best.
 MARGIN = 6.0
+#: Names, loan words and jargon put a text's own language up to about this far behind.
+CLEAR_MARGIN = 20.0
 
 
 @cache
@@ -24,9 +26,9 @@ def _identifier() -> Any:
     return identifier
 
 
-def _plausible(text: str) -> list[str]:
+def _plausible(text: str, margin: float = MARGIN) -> list[str]:
     ranked = _identifier().rank(without_placeholders(text[:4000]))
-    return [code for code, score in ranked if score >= ranked[0][1] - MARGIN]
+    return [code for code, score in ranked if score >= ranked[0][1] - margin]
 
 
 class Language:
@@ -50,13 +52,4 @@ class Language:
 
     def departs(self, text: str) -> bool:
         """Whether `text` is clearly in another language."""
-        if not self._references or set(codes := _plausible(text)) & set(self._codes):
-            return False
-        if "en" not in self._codes:
-            return True
-        # Jargon and code make English look like many other languages, so ask for a likely cause.
-        letters = [ord(c) for c in text if c.isalpha()]
-        other_script = 2 * sum(letter > 0x24F for letter in letters) > len(letters)
-        return (
-            other_script or max(letters, default=0) > 0x7F or codes[0] == _plausible(self._task)[0]
-        )
+        return bool(self._references) and not {*_plausible(text, CLEAR_MARGIN)} & {*self._codes}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from ax_elicit.errors import ElicitError, require_count
+from ax_elicit.writing.dialects import DIALECTS, DialectName
 
 #: The most characters in a text or a task description.
 MAX_CHARS = 100_000
@@ -17,13 +18,16 @@ class Text:
     Args:
         name: The parameter's name in Ax.
         description: What kind of text this is, such as "an email subject line".
-        seeds: Texts to evaluate first, unchanged. New texts keep their placeholders and language.
+        seeds: Texts to evaluate first, unchanged. New texts keep their placeholders, structure,
+            links and language.
         keep: Passages that every text contains word for word.
-        rules: Policies in words, such as "Never promise a refund". The LLM judges its drafts
+        rules: Policies in words, such as "Never promise a refund". The LLM judges every text
             against them.
         check: Returns a reason to reject a text, or `None`.
-        max_chars: The longest text allowed. By default, 1.5 times the longest seed and at least
-            1,000 characters.
+        max_chars: The longest text allowed. By default it follows the seeds: twice the longest
+            headline, or else 1.5 times the longest seed and 400 characters more.
+        template: How placeholders are filled in: `"format"`, `"dollar"`, `"percent"`, `"jinja"`,
+            `"liquid"`, `"handlebars"` or `"none"`. By default it is inferred from the seeds.
     """
 
     name: str
@@ -34,6 +38,7 @@ class Text:
     rules: Sequence[str] = ()
     check: Callable[[str], str | None] | None = None
     max_chars: int | None = None
+    template: DialectName | None = None
 
     def __post_init__(self) -> None:
         require_text("A Text's name", self.name)
@@ -51,6 +56,8 @@ class Text:
             object.__setattr__(self, name, tuple(dict.fromkeys(map(str, values))))
         if self.check is not None and not callable(self.check):
             raise ElicitError(f"check of {self.name!r} must be a function, not {self.check!r}.")
+        if self.template not in (None, *DIALECTS):
+            raise ElicitError(f"template must be one of {list(DIALECTS)}, not {self.template!r}.")
         if self.max_chars is not None:
             require_count("max_chars", self.max_chars)
             if self.max_chars > MAX_CHARS:

@@ -1,7 +1,7 @@
 """Having the LLM write texts that are new and within the rules."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -12,9 +12,8 @@ from ax_elicit.history import Brief, Example
 from ax_elicit.llm import BadReply, Caller, Reply, Request, TooLong
 from ax_elicit.records import Record
 from ax_elicit.writing import sections
-from ax_elicit.writing.cleaning import clean, is_no_text
 from ax_elicit.writing.instructions import WRITE, WRITE_LOCALLY
-from ax_elicit.writing.rules import Rules
+from ax_elicit.writing.judge import Judge
 from ax_elicit.writing.text import canonical
 
 TRIES = 5
@@ -83,13 +82,14 @@ class Writer:
     def __init__(
         self,
         caller: Caller,
-        rules: Rules,
+        judge: Judge,
         brief: Brief,
         taken: Iterable[str],
         vetoed: Sequence[Rejection],
         leader: str | None,
     ) -> None:
-        self.rules = rules
+        self.rules = judge.rules
+        self._judge = judge
         self._caller = caller
         self._brief = brief
         self._taken = set(map(canonical, taken))
@@ -98,11 +98,17 @@ class Writer:
         self._faults: Counter[str] = Counter()
 
     def write(
-        self, step: str, orders: Sequence[Order], optional: bool = False
+        self,
+        step: str,
+        orders: Sequence[Order],
+        review: Callable[[list[str]], object] = lambda texts: None,
+        optional: bool = False,
     ) -> list[list[Draft]]:
         """The valid drafts of each order. Some orders may end up with too few, or none.
 
         Args:
+            review: Gets the drafts before the judge does. If it asks the LLM about them anyway, it
+                can get their verdicts in the same request.
             optional: Try once, and accept that nothing may come of it. Otherwise that is an error.
         """
         work = [_Progress(order) for order in orders]
@@ -128,7 +134,9 @@ class Writer:
                     else:
                         self._taken.add(canonical(text))
                         passed.append((progress, text))
-            verdicts = self.rules.judge(self._caller, [text for _, text in passed])
+            texts = [text for _, text in passed]
+            review(texts)
+            verdicts = self._judge.faults(texts)
             for (progress, text), fault in zip(passed, verdicts, strict=True):
                 order = progress.order
                 if fault:
@@ -204,7 +212,7 @@ class Writer:
                 "sections": parts,
                 "requirements": self.rules.requirements(),
                 "placeholders": self.rules.placeholders.required,
-                "max_chars": self.rules.max_chars,
+                "form": self.rules.form(),
                 "original": self.rules.original,
                 "vetoed": self._vetoed,
                 "rejected": progress.rejected[-REJECTIONS_SHOWN:],
@@ -217,16 +225,12 @@ class Writer:
 
     def _texts(self, order: Order, reply: Reply) -> list[str]:
         written = reply.model_dump()["texts"]
-        references = self.rules.references
         edited = self._edited(order)
         if edited is None:
             model = order.parent or self.rules.original or ""
-            return [sections.spaced_like(model, clean(text, references)) for text in written]
+            return [sections.spaced_like(model, text) for text in written]
         parts = sections.split(edited)
-        texts = []
-        for draft in written:
-            changes = {e["section"]: clean(e["text"], parts) for e in draft["edits"]}
-            # A refusal in place of a section would vanish inside the whole text.
-            broken = [new for new in changes.values() if new and is_no_text(new, parts)]
-            texts.append(broken[0] if broken else sections.edit(parts, changes))
-        return texts
+        return [
+            sections.edit(parts, {edit["section"]: edit["text"] for edit in draft["edits"]})
+            for draft in written
+        ]
