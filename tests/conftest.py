@@ -6,7 +6,7 @@ import tenacity
 import torch
 from hypothesis import settings
 
-from ax_elicit.llm import caller
+from ax_elicit.llm import retries
 from benchmarks.simulated import SimulatedLLM
 from tests.server import Server
 
@@ -25,7 +25,8 @@ def isolated(monkeypatch):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN")):
             monkeypatch.delenv(name)
-    monkeypatch.setattr(caller, "_BACKOFF", tenacity.wait_fixed(0.01))
+    monkeypatch.setattr(retries, "_BACKOFF", tenacity.wait_fixed(0.01))
+    monkeypatch.setattr(retries, "_SLOW_BACKOFF", tenacity.wait_fixed(0.01))
 
 
 @pytest.fixture

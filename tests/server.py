@@ -1,4 +1,4 @@
-"""An HTTP server on loopback that speaks OpenAI's and Anthropic's formats, and can misbehave."""
+"""An HTTP server on loopback that speaks the providers' formats, and can misbehave."""
 
 import json
 import re
@@ -9,10 +9,21 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ax_elicit import LLM
+from ax_elicit.llm import EXAMPLE_MODEL
 from benchmarks.simulated import SimulatedLLM
 
 KEY = "sk-loopback-0123456789"
-MODELS = {"openai": "openai/gpt-4o-mini", "anthropic": "anthropic/claude-sonnet-4-5"}
+MODELS = {
+    "openai": EXAMPLE_MODEL,
+    "anthropic": "anthropic/claude-sonnet-4-6",
+    "gemini": "gemini/gemini-3.5-flash",
+    "groq": "groq/openai/gpt-oss-120b",
+    "openrouter": f"openrouter/{EXAMPLE_MODEL}",
+    "vllm": "hosted_vllm/meta-llama/Llama-3.1-8B-Instruct",
+    "ollama": "ollama/llama3.3",
+    "ollama_chat": "ollama_chat/llama3.3",
+}
+FINISH_REASONS = {"stop": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
 
 
@@ -27,17 +38,32 @@ class Call:
     key: str
     time: float = field(default_factory=time.monotonic)
 
+    @property
+    def cap(self):
+        """The limit on the reply's tokens, under any provider's name for it."""
+        body = self.body | self.body.get("options", {}) | self.body.get("generationConfig", {})
+        names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict")
+        return next((body[name] for name in names if name in body), None)
+
 
 @dataclass
 class Say:
+    """`tokens` are the output tokens billed. `fields` are added to an OpenAI-style reply."""
+
     content: str
     finish: str = "stop"
+    tokens: int | None = None
+    refusal: str | None = None
+    usage: bool = True
+    fields: dict = field(default_factory=dict)
 
 
 @dataclass
 class Fail:
+    """A `message` that is a dict is sent as the whole body."""
+
     status: int
-    message: str = "Something went wrong."
+    message: str | dict = "Something went wrong."
     headers: dict = field(default_factory=dict)
 
 
@@ -98,11 +124,22 @@ def with_counts(schema):
 def schema_of(body, text):
     if "response_format" in body:
         return body["response_format"]["json_schema"]["schema"]
+    if schema := body.get("format") or body.get("generationConfig", {}).get("response_json_schema"):
+        return schema
     if body.get("tools"):
         return body["tools"][0]["input_schema"]
     if output := body.get("output_format") or body.get("output_config", {}).get("format"):
         return with_counts(output["schema"])
     return json.loads(text.rpartition("must fit this JSON schema: ")[2])
+
+
+def text_of(body):
+    if "prompt" in body:
+        return body["prompt"].removeprefix("### User:\n").removesuffix("\n\n")
+    content = (
+        body["contents"][-1]["parts"] if "contents" in body else body["messages"][-1]["content"]
+    )
+    return content if isinstance(content, str) else content[0]["text"]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -112,11 +149,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        content = body["messages"][-1]["content"]
-        text = content if isinstance(content, str) else content[0]["text"]
+        if self.path == "/api/show":  # litellm asks Ollama about its model
+            return self.respond(200, {"model_info": {"llama.context_length": 131072}}, {})
+        text = text_of(body)
         key = self.headers.get("x-api-key") or self.headers.get("authorization", "")
         with server.lock:
-            is_chat = body["messages"][0]["role"] == "system"  # a benchmark's target model
+            # A benchmark's target model gets a system prompt.
+            is_chat = any(message["role"] == "system" for message in body.get("messages", []))
             reply = {} if is_chat else server.model.answer(text, schema_of(body, text))
             call = Call(
                 "chat" if is_chat else server.model.requests[-1][0],
@@ -132,14 +171,33 @@ class Handler(BaseHTTPRequestHandler):
             server.closing.wait(120)
         elif isinstance(outcome, Fail):
             error = {"type": "error", "error": {"type": "api_error", "message": outcome.message}}
-            self.respond(outcome.status, error, outcome.headers)
+            whole = isinstance(outcome.message, dict)
+            self.respond(outcome.status, outcome.message if whole else error, outcome.headers)
         elif outcome != DROP:
             said = outcome if isinstance(outcome, Say) else Say(json.dumps(outcome))
             self.respond(200, self.completion(call, said), {})
 
     def completion(self, call, said):
-        tokens = len(call.text) // 4, len(said.content) // 4 + 1
+        tokens = len(call.text) // 4, said.tokens or len(said.content) // 4 + 1
+        if self.path.endswith(":generateContent"):
+            content = {"role": "model", "parts": [{"text": said.content}]}
+            names = ("promptTokenCount", "candidatesTokenCount", "totalTokenCount")
+            usage = {"usageMetadata": dict(zip(names, [*tokens, sum(tokens)], strict=True))}
+            candidate = {"content": content, "finishReason": FINISH_REASONS[said.finish]}
+            return {"candidates": [candidate]} | (usage if said.usage else {})
         common = {"id": "1", "model": call.body["model"]}
+        message = {"role": "assistant", "content": said.content}
+        if self.path in ("/api/generate", "/api/chat"):
+            return {
+                "model": call.body["model"],
+                **(
+                    {"message": message} if self.path == "/api/chat" else {"response": said.content}
+                ),
+                "done": True,
+                "done_reason": said.finish,
+                "prompt_eval_count": tokens[0],
+                "eval_count": tokens[1],
+            }
         if self.path.endswith("/messages"):
             return common | {
                 "type": "message",
@@ -148,16 +206,16 @@ class Handler(BaseHTTPRequestHandler):
                 "stop_reason": STOP_REASONS[said.finish],
                 "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1]},
             }
-        message = {"role": "assistant", "content": said.content}
+        if said.refusal:
+            message |= {"content": None, "refusal": said.refusal}
+        names = ("prompt_tokens", "completion_tokens", "total_tokens")
+        usage = {"usage": dict(zip(names, [*tokens, sum(tokens)], strict=True))}
         return common | {
             "object": "chat.completion",
             "created": 1,
             "choices": [{"index": 0, "message": message, "finish_reason": said.finish}],
-            "usage": {
-                "prompt_tokens": tokens[0],
-                "completion_tokens": tokens[1],
-                "total_tokens": sum(tokens),
-            },
+            **(usage if said.usage else {}),
+            **said.fields,
         }
 
     def respond(self, status, payload, headers):

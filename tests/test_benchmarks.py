@@ -14,7 +14,7 @@ from benchmarks.runner import finished
 from benchmarks.search import Problem, search
 from benchmarks.simulated import SEED, SimulatedLLM, score
 from benchmarks.summary import compare
-from tests.server import KEY, Say
+from tests.server import KEY, MODELS, Say
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,7 @@ def test_the_simulation_shares_first_batches_and_resumes(runs, capsys):
 def test_a_real_target_is_scored_and_verified(server, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    command = ["real", "--llm", "openai/gpt-4o", "--targets", "reviews", "--methods", "opro"]
+    command = ["real", "--llm", MODELS["openai"], "--targets", "reviews", "--methods", "opro"]
     main([*command, "--seeds", "1", "--trials", "6"])
     ((_, result),) = finished("real")
     assert result["texts"][:5] == finished("first_batches")[0][1]["first"]
@@ -106,7 +106,7 @@ def test_the_papers_protocol_estimates_first_and_then_runs(server, tmp_path, mon
             return Say(f"A hard one. The answer is ({'AB'[polite]}).")
 
     server.behave = target
-    command = ["protocol", "--llm", "openai/gpt-4o", "--target", "openai/gpt-4o-mini"]
+    command = ["protocol", "--llm", MODELS["openai"], "--target", MODELS["openai"]]
     command += ["--data", str(tmp_path), "--tasks", "snarks", "--methods", "elicit", "ape"]
     command += ["--seeds", "1", "--trials", "10", "--questions", "3"]
     main(command)

@@ -180,7 +180,7 @@ def test_max_requests_holds_under_concurrency_and_across_a_resume(wire, tmp_path
 def test_max_cost_holds_even_if_every_reply_is_as_long_as_allowed(wire, tmp_path):
     def longest(call):
         time.sleep(0.01)
-        return Say(json.dumps(call.reply).ljust(4 * call.body["max_tokens"] - 4))
+        return Say(json.dumps(call.reply).ljust(4 * call.cap - 4))
 
     wire.behave = longest
     client = new_client(wire.llm(max_cost=0.5, price=(1, 20)))
@@ -189,7 +189,7 @@ def test_max_cost_holds_even_if_every_reply_is_as_long_as_allowed(wire, tmp_path
     ax_elicit.save(client, tmp_path / "run.json")
     with pytest.raises(SpendLimitError):
         play(ax_elicit.load(tmp_path / "run.json", llm=wire.llm()), 9)
-    billed = sum(len(c.text) // 4 + 20 * c.body["max_tokens"] for c in wire.calls) / 1e6
+    billed = sum(len(c.text) // 4 + 20 * c.cap for c in wire.calls) / 1e6
     assert 0.35 < billed <= 0.5
     assert ax_elicit.usage(client)["cost"].sum() == pytest.approx(billed)
 

@@ -130,11 +130,11 @@ def audit(event, arguments):
 
 sys.addaudithook(audit)
 import ax_elicit
-llm = ax_elicit.LLM("openai/gpt-4o-mini", api_base=sys.argv[1])
+llm = ax_elicit.LLM(sys.argv[2], api_base=sys.argv[1])
 ax_elicit.optimize(lambda p: 1, task="T", llm=llm, texts=[ax_elicit.Text("t")], max_trials=1)
 print(*hosts, "FROM_DOTENV" in os.environ)
 """
-    command = [sys.executable, "-c", code, server.url]
+    command = [sys.executable, "-c", code, server.url, server.llm().model]
     done = subprocess.run(command, capture_output=True, check=True, cwd=tmp_path, text=True)
     assert done.stdout == "127.0.0.1 False\n"
     assert "trials" not in done.stderr  # no progress bar in a pipe

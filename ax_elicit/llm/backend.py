@@ -23,13 +23,22 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Completion:
-    """A reply as it came. `finish_reason` is in OpenAI's words; unknown counts are `None`."""
+    """A reply as it came. `finish_reason` is in OpenAI's words; unknown counts are `None`.
+
+    `refusal` holds the model's own words, if it declined to answer.
+    """
 
     text: str
     finish_reason: str | None = "stop"
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cost: float | None = None
+    refusal: str | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the reply ended at a token limit."""
+        return self.finish_reason in ("length", "max_tokens")
 
 
 class Backend(Protocol):
@@ -46,8 +55,12 @@ class BadReply(LLMError):
     """A reply arrived but cannot be used."""
 
 
+class Refused(BadReply):
+    """The model or a content filter declined the request."""
+
+
 class TooLong(LLMError):
-    """The request does not fit the model's context window."""
+    """The request, with the room asked for its reply, is more than the model takes."""
 
     def about(self, what: str) -> LLMError:
         """The error for users, once it is known that `what` cannot be made to fit."""
@@ -69,3 +82,7 @@ class Transient(LLMError):
         super().__init__(message)
         self.wait = wait
         self.answered = answered
+
+
+class Throttled(Transient):
+    """A rate limit, which passes with time."""

@@ -10,6 +10,11 @@ from ax.core.llm_provider import LLMProvider
 
 from ax_elicit.errors import ElicitError, require_count
 
+#: The hosted model that messages and docs give as an example. It has no shutdown date.
+EXAMPLE_MODEL = "openai/gpt-5.4-mini"
+#: The two names under which litellm takes the limit on a reply's tokens.
+CAP_NAMES = ("max_tokens", "max_completion_tokens")
+
 
 @dataclass(frozen=True)
 class LLM:
@@ -24,10 +29,12 @@ class LLM:
         max_requests: Hard limit on requests, retries included, over the same span.
         price: US dollars per million `(input, output)` tokens, if litellm does not know them.
         temperature: For defining features and writing. `None` sends no temperature at all.
-        max_tokens: Limit on one reply. By default there is one only under `max_cost`.
+        max_tokens: Limit on one reply. By default there is one only under `max_cost`, and it
+            rises when the model needs more room to reason.
         max_prompt_chars: Keep requests below this size. Needed only for servers that cut a
             long request short without an error.
-        timeout: Seconds before a request is given up and sent again.
+        timeout: Seconds before a request is given up and sent again. Both may be billed, so the
+            default leaves a reasoning model ample time.
         concurrency: Requests in flight at once.
         cache: A folder of replies. With a `random_seed`, a run then repeats exactly.
         log: A JSON Lines file that gets every request and reply.
@@ -44,7 +51,7 @@ class LLM:
     temperature: float | None = 0.7
     max_tokens: int | None = None
     max_prompt_chars: int | None = None
-    timeout: float = 60.0
+    timeout: float = 600.0
     concurrency: int = 8
     cache: str | os.PathLike[str] | None = None
     log: str | os.PathLike[str] | None = None
@@ -69,6 +76,11 @@ class LLM:
                 raise ElicitError(f"{name} must be a number of at least 0, not {value!r}.")
         if not (_is_amount(self.timeout) and self.timeout > 0):
             raise ElicitError(f"timeout must be a positive number, not {self.timeout!r}.")
+        if not isinstance(self.options, Mapping):
+            raise ElicitError(f"options must be a dict, not a {type(self.options).__name__}.")
+        for name in CAP_NAMES:
+            if self.options.get(name) is not None:
+                require_count(f"options[{name!r}]", self.options[name])
         if self.price is not None and not (
             isinstance(self.price, tuple | list)
             and len(self.price) == 2
@@ -87,6 +99,11 @@ class LLM:
     def name(self) -> str:
         """What to call the model in messages."""
         return self.model if isinstance(self.model, str) else type(self.model).__name__
+
+    @property
+    def reply_cap(self) -> int | None:
+        """The user's limit on a reply's tokens: the lowest of `max_tokens` and its `options`."""
+        return min(filter(None, [self.max_tokens, *map(self.options.get, CAP_NAMES)]), default=None)
 
 
 def _is_amount(value: object) -> bool:

@@ -1,5 +1,6 @@
 """What a run has spent, and the limits on it."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -66,26 +67,31 @@ class Ledger:
             self._keep(entry)
 
     @contextmanager
-    def admit(self, llm: LLM, step: str, worst_cost: float) -> Iterator[None]:
-        """Count a request before it is sent, and hold its worst cost until it is billed."""
+    def admit(self, llm: LLM, step: str, wanted: float, needed: float) -> Iterator[float]:
+        """Count a request before it is sent, and hold dollars for it until it is billed.
+
+        Yields the amount held. That is `wanted`, or else all that is left once the other requests
+        are billed, provided that it covers `needed`.
+        """
+        limit = math.inf if llm.max_cost is None else llm.max_cost
         with self._changed:
-            while llm.max_cost is not None and self._cost + worst_cost > llm.max_cost:
-                if not self._in_flight:
-                    raise SpendLimitError(
-                        f"The next request could cost ${worst_cost:.4f}, and ${self._cost:.4f} of "
-                        f"max_cost=${llm.max_cost:g} is spent, counting requests that got no reply "
-                        "at their worst. Configure a higher limit to go on."
-                    )
-                self._changed.wait()
+            self._changed.wait_for(lambda: wanted <= limit - self._cost or not self._in_flight)
+            held = min(wanted, limit - self._cost)
+            if held < needed:
+                raise SpendLimitError(
+                    f"The next request could cost ${needed:.4f}, and ${self._cost:.4f} of "
+                    f"max_cost=${limit:g} is spent, counting requests with no known bill at their "
+                    "worst. Configure a higher limit to go on."
+                )
             if llm.max_requests is not None and self._requests >= llm.max_requests:
                 raise SpendLimitError(
                     f"All of max_requests={llm.max_requests} are spent. "
                     "Configure a higher limit to go on."
                 )
             self._in_flight += 1
-            self.add(step, requests=1, held=worst_cost)
+            self.add(step, requests=1, held=held)
         try:
-            yield
+            yield held
         finally:
             with self._changed:
                 self._in_flight -= 1
