@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 import signal
 import sys
 import tomllib
@@ -16,7 +17,7 @@ from ax_elicit.cli.files import read_text
 from ax_elicit.errors import ElicitError, ElicitWarning
 
 #: Options of a settings file that are relative to its folder.
-_PATHS = ("seed-file", "out", "log")
+_PATHS = ("seed-file", "out", "log", "cache", "api-key-file")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -80,6 +81,8 @@ def _settings(arguments: argparse.Namespace) -> list[str]:
         values = value if isinstance(value, list) else [value]
         if isinstance(value, bool):
             words += [f"--{name}"] * value
+        elif isinstance(value, dict):
+            words += [f"--{name}={json.dumps(value, default=str)}"]
         elif name == "price":
             words += ["--price", *map(str, values)]
         else:

@@ -1,44 +1,118 @@
 """The options that several commands share."""
 
 import argparse
+import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ax_elicit.errors import ElicitError
-from ax_elicit.llm import LLM
+from ax_elicit.llm import EXAMPLE_MODEL, LLM
 from ax_elicit.methods import LLAMBO, METHODS
 from ax_elicit.writing.text import Text
 
 
 def add_llm(parser: argparse.ArgumentParser, default: str | None = None) -> None:
-    group = parser.add_argument_group("the optimizer LLM")
-    group.add_argument(
+    add = parser.add_argument_group("the optimizer LLM").add_argument
+    add(
         "--llm",
         default=default,
         metavar="MODEL",
-        help="a litellm name such as openai/gpt-4o-mini, with its key in the environment, or local",
+        help=f"a litellm name such as {EXAMPLE_MODEL}, with its key in the environment, or local",
     )
-    group.add_argument("--api-base", metavar="URL", help="an endpoint of your own")
-    group.add_argument("--max-cost", type=float, metavar="USD", help="a hard limit on spend")
-    group.add_argument("--max-requests", type=int, metavar="N", help="a hard limit on requests")
-    group.add_argument(
-        "--price", type=float, nargs=2, metavar=("IN", "OUT"), help="dollars per million tokens"
+    # No option takes the key itself, which would show in `ps` and in the shell's history.
+    add("--api-key-env", metavar="NAME", help="another environment variable that holds the key")
+    add("--api-key-file", type=Path, metavar="FILE", help="a file that holds the key")
+    add("--api-base", metavar="URL", help="an endpoint of your own")
+    add("--max-cost", type=float, metavar="USD", help="a hard limit on spend")
+    add("--max-requests", type=int, metavar="N", help="a hard limit on requests")
+    add("--price", type=float, nargs=2, metavar=("IN", "OUT"), help="dollars per million tokens")
+    add(
+        "--temperature",
+        type=_temperature,
+        default=LLM.temperature,
+        metavar="T",
+        help="for writing, or none to send no temperature (default: %(default)s)",
     )
-    group.add_argument("--llm-timeout", type=float, default=LLM.timeout, metavar="SECONDS")
-    group.add_argument("--log", type=Path, metavar="FILE", help="record every request and reply")
+    add("--max-tokens", type=int, metavar="N", help="a limit on one reply")
+    add("--max-prompt-chars", type=int, metavar="N", help="a limit on one request")
+    add(
+        "--llm-timeout",
+        type=float,
+        default=LLM.timeout,
+        metavar="SECONDS",
+        help="before a request is sent again (default: %(default)g)",
+    )
+    add(
+        "--concurrency",
+        type=int,
+        default=LLM.concurrency,
+        metavar="N",
+        help="requests at once (default: %(default)s)",
+    )
+    add("--cache", type=Path, metavar="DIR", help="keep replies, so that none is paid for twice")
+    add("--log", type=Path, metavar="FILE", help="record every request and reply")
+    add(
+        "--llm-options",
+        type=_json_object,
+        action="append",
+        default=[],
+        metavar="JSON",
+        help="""more arguments for litellm: '{"reasoning_effort": "low"}'; repeatable""",
+    )
 
 
 def llm_of(arguments: argparse.Namespace) -> LLM:
     require(arguments, "llm")
     return LLM(
         arguments.llm,
+        api_key=_api_key(arguments.api_key_env, arguments.api_key_file),
         api_base=arguments.api_base,
         max_cost=arguments.max_cost,
         max_requests=arguments.max_requests,
         price=arguments.price,
+        temperature=arguments.temperature,
+        max_tokens=arguments.max_tokens,
+        max_prompt_chars=arguments.max_prompt_chars,
         timeout=arguments.llm_timeout,
+        concurrency=arguments.concurrency,
+        cache=arguments.cache,
         log=arguments.log,
+        options={name: value for given in arguments.llm_options for name, value in given.items()},
     )
+
+
+def _api_key(variable: str | None, file: Path | None) -> str | None:
+    """Errors repeat neither argument, since a user may have given the key in its place."""
+    if variable is None and file is None:
+        return None
+    if variable is not None and file is not None:
+        raise ElicitError("Give either --api-key-env or --api-key-file, not both.")
+    key = os.environ.get(variable or "", "")
+    if file is not None:
+        with suppress(OSError, UnicodeError):
+            key = file.read_text(encoding="utf-8-sig")
+    if len(key.split()) != 1:
+        raise ElicitError(
+            "--api-key-file must name a readable file that holds only the key."
+            if file
+            else "--api-key-env must name an environment variable that holds only the key."
+        )
+    return key.strip()
+
+
+def _temperature(value: str) -> float | None:
+    with suppress(ValueError):
+        return None if value.lower() == "none" else float(value)
+    raise argparse.ArgumentTypeError(f"must be a number or none, not {value!r}")
+
+
+def _json_object(value: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(value), dict):
+            return parsed
+    raise argparse.ArgumentTypeError("""must be a JSON object, such as '{"top_p": 0.9}'""")
 
 
 def add_search(parser: argparse.ArgumentParser) -> None:

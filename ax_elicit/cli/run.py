@@ -4,7 +4,7 @@ The command gets each text on stdin, and in the file named by $AX_ELICIT_TEXT_FI
 with a number, [mean, sem], or a JSON object of metrics. Run it again to resume. The best text goes
 to stdout, and the folder gets run.json, best.txt and report.html.
 
-  ax-elicit run --task 'Route support tickets.' --llm openai/gpt-4o-mini \\
+  ax-elicit run --task 'Route support tickets.' --llm MODEL \\
       --seed-file prompt.txt --evaluate 'python eval.py' --out tuned
 """
 
