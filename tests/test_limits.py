@@ -3,8 +3,9 @@
 import pytest
 
 import ax_elicit
-from ax_elicit import LLM, ElicitError, SpendLimitError
+from ax_elicit import LLM, ElicitError, LLMError, SpendLimitError
 from tests.helpers import TASK, ask, configure, evaluate, new_client, play, prompt
+from tests.server import Fail, Server
 
 
 @pytest.mark.parametrize("limit", [{"max_requests": 2}, {"max_cost": 0.02, "price": (1, 10)}])
@@ -34,5 +35,16 @@ def test_a_limit_outlives(server, tmp_path, limit, way):
 
 def test_the_price_of_one_model_is_not_taken_for_another(server):
     client = new_client(server.llm(max_cost=1, price=(0, 0)))
-    with pytest.raises(ElicitError, match="price of .* is unknown"):
+    with pytest.raises(ElicitError, match=r"price of .* is unknown"):
         configure(client, LLM("openai/my-model", api_base=server.url))
+
+
+def test_the_replies_of_a_failed_round_are_not_served_for_another_endpoint(server):
+    client = new_client(server.llm())
+    play(client, 1)
+    server.behave = lambda call: Fail(401) if call.kind == "rate" else None
+    with pytest.raises(LLMError):
+        ask(client)
+    with Server() as other:
+        ask(configure(client, other.llm()))
+    assert other.calls[0].kind == "define"

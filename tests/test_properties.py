@@ -95,7 +95,7 @@ def test_a_stray_text_without_placeholders_makes_none_optional():
 
 @given(values, st.sampled_from([None, 2]))
 def test_json_is_never_a_placeholder(value, indent):
-    literal = json.dumps(value, indent=indent)
+    literal = json.dumps({"k": value}, indent=indent)
     assert found_in(f"Use {{x}}. Reply as {literal}") == ["{x}"]
 
 
@@ -174,7 +174,7 @@ def test_only_clear_changes_of_language_count(seed, draft, departs):
     ],
 )
 def test_mail_merge_fields_are_placeholders(field):
-    text = f'Hi "{field}", see [the link](x), [1] and {{"$ref": 1}}'
+    text = f'Hi "{field}", see [the link](x), [1] and {{"ref": "$5"}}'
     assert found_in(text) == [field]
 
 

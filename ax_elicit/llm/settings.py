@@ -101,6 +101,11 @@ class LLM:
         return self.model if isinstance(self.model, str) else type(self.model).__name__
 
     @property
+    def source(self) -> tuple[object, ...]:
+        """The settings that decide which model answers."""
+        return self.model, self.api_base, self.options
+
+    @property
     def reply_cap(self) -> int | None:
         """The user's limit on a reply's tokens: the lowest of `max_tokens` and its `options`."""
         return min(filter(None, [self.max_tokens, *map(self.options.get, CAP_NAMES)]), default=None)

@@ -119,9 +119,14 @@ def check_version(stored: Any) -> None:
 def unpack(kind: type[F], stored: Any) -> F:
     check_version(stored)
     try:
-        return kind.model_validate_json(lzma.decompress(base64.b64decode(stored["xz"])))
+        filing = kind.model_validate_json(lzma.decompress(base64.b64decode(stored["xz"])))
     except (KeyError, TypeError, ValueError, lzma.LZMAError) as error:
         raise StorageError(f"The stored state of ax-elicit is corrupt: {error!s:.200}") from error
+    if isinstance(filing, Head) and stored["version"] == 1:
+        settings = filing.setup.llm_settings
+        if settings.get("timeout") == 60:  # the default then, which reasoning models outlast
+            del settings["timeout"]
+    return filing
 
 
 def _filings(experiment: Experiment) -> Iterator[Any]:

@@ -78,6 +78,9 @@ class Run:
     def change(self, setup: Setup) -> None:
         """Switch to `setup`, unless its LLM cannot be used."""
         self._caller = Caller(setup.llm, self.ledger, self.replies) if setup.llm else None
+        old, new = self.setup.llm, setup.llm
+        if old and new and old.source != new.source:
+            self.replies.clear()
         self.setup = setup
         self._rules.clear()
 
