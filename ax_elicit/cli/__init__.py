@@ -17,6 +17,8 @@ from ax_elicit.errors import ElicitError, ElicitWarning
 
 #: Options of a settings file that are relative to its folder.
 _PATHS = ("seed-file", "out", "log")
+#: These would end the process at once, and leave its evaluations running. Windows has only one.
+_ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handlers = {
+        number: signal.signal(number, _interrupt)
+        for number in _ENDING_SIGNALS
+        if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
+    }
     try:
         arguments = parser.parse_args(argv)
         if getattr(arguments, "config", None):
@@ -40,8 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("interrupted.")
         return 130
     finally:
-        signal.signal(signal.SIGTERM, terminate)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     return 0
+
+
+def _interrupt(*_: object) -> None:
+    """Unwind as for Ctrl-C. A closing terminal hangs up twice, which must not cut that short."""
+    for number in _ENDING_SIGNALS:
+        if signal.getsignal(number) is _interrupt:
+            signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _say(message: object) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -23,6 +24,7 @@ class Command:
         self._command = command
         self._timeout = timeout
         self._running: set[subprocess.Popen[bytes]] = set()
+        self._stopped = False
 
     def __call__(self, parameters: TParameterization) -> Any:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -39,9 +41,10 @@ class Command:
                     env=os.environ | {VARIABLE: str(text)},
                     start_new_session=True,  # or Ctrl-C would look like a failed evaluation
                 )
-            self._running.add(process)
             try:
-                process.wait(self._timeout)
+                self._running.add(process)
+                if not self._stopped:  # `stop` may have come while the process was starting
+                    process.wait(self._timeout)
             except subprocess.TimeoutExpired:
                 raise ElicitError(f"The command took more than {self._timeout:g} s.") from None
             finally:
@@ -54,6 +57,7 @@ class Command:
 
     def stop(self) -> None:
         """End the evaluations under way."""
+        self._stopped = True
         for process in list(self._running):
             _kill(process)
 
@@ -65,6 +69,9 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
             for member in [shell, *shell.children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
+        if os.name == "posix":  # a process whose parent has ended is nobody's child any more
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
 
