@@ -18,6 +18,7 @@ from ax.generators.torch.botorch_modular.generator import BoTorchGenerator
 from botorch.utils.sampling import manual_seed
 
 from ax_elicit.errors import ElicitError, ElicitWarning
+from ax_elicit.plugin.hypervolume import load_hypervolume_code
 from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 
@@ -61,6 +62,8 @@ class ResultsAdapter(TorchAdapter):
         results = self._results
         if not results.can_model:
             raise ElicitError("A model needs results for at least two arms.")
+        if results.goal.config.is_moo_problem:
+            load_hypervolume_code()
         with manual_seed(Run.of(results.experiment).setup.random_seed):
             super().__init__(
                 experiment=results.experiment,
