@@ -4,6 +4,7 @@ import os
 import pytest
 import tenacity
 import torch
+from ax.storage.sqa_store import db
 from hypothesis import settings
 
 from ax_elicit.llm import caller
@@ -25,6 +26,7 @@ def isolated(monkeypatch):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN")):
             monkeypatch.delenv(name)
+    monkeypatch.setattr(db, "SESSION_FACTORY", None)  # Ax's one connection for the process
     monkeypatch.setattr(caller, "_BACKOFF", tenacity.wait_fixed(0.01))
 
 

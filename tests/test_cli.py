@@ -5,7 +5,10 @@ import io
 import json
 import re
 import shlex
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import openpyxl
@@ -49,6 +52,10 @@ def cli(server, capsys, tmp_path, monkeypatch):
 def command(ending):
     Path("eval.py").write_text(EVALUATE + ending)
     return f"{shlex.quote(sys.executable)} eval.py"
+
+
+def is_alive(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"
 
 
 def history(cli, content, *options):
@@ -225,7 +232,44 @@ def test_run_with_a_broken_command(cli, ending, message):
     assert (status, out) == (1, "")
     assert message in err.splitlines()[-1]
     pids = map(int, Path("pids").read_text().split() if Path("pids").exists() else [])
-    assert not [p for p in pids if psutil.pid_exists(p) and psutil.Process(p).status() != "zombie"]
+    assert not any(map(is_alive, pids))
+
+
+def test_run_stops_when_its_command_breaks_and_resumes_with_the_budget(cli):
+    breaks = "sys.exit('Key expired') if len(open('calls').read()) > 6 else print(len(text))"
+    options = ["--out", "out", "--trials", 9]
+    status, out, err = cli("run", "--evaluate", command(breaks), *options)
+    assert (status, out.strip()) == (1, Path("out/best.txt").read_text())
+    assert "Key expired" in err.splitlines()[-1]
+    assert cli("run", "--evaluate", command("print(len(text))"), *options)[0] == 0
+    assert len(ax_elicit.load("out/run.json")._experiment.completed_trials) == 9
+
+
+@pytest.mark.parametrize(("prefix", "parallel"), [([], 1), ([], 2), (["nohup"], 2)])
+def test_a_hangup_leaves_no_orphans_and_nohup_goes_on(server, tmp_path, prefix, parallel):
+    waits = "until [ -e go ]; do sleep 0.05; done"
+    evaluate = f"stray=$( ({waits}) >/dev/null & echo $!); echo $$ $stray >> pids; {waits}; echo 1"
+    options = ["--task", TASK, "--llm", "openai/any", "--api-base", server.url, "--out", "out"]
+    options += ["--evaluate", evaluate, "--trials", "3", "--parallel", str(parallel)]
+    code = "import sys, ax_elicit.cli as cli; sys.exit(cli.main())"
+    (pids := tmp_path / "pids").touch()
+    words = [*prefix, sys.executable, "-c", code, "run", *options]
+    # The tests themselves may be running under nohup.
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(words, cwd=tmp_path) as process:
+        signal.signal(signal.SIGHUP, inherited)
+        try:
+            while len(pids.read_text().split()) < 2 * parallel and process.poll() is None:
+                time.sleep(0.05)
+            process.send_signal(signal.SIGHUP)
+            if prefix:
+                (tmp_path / "go").touch()
+            assert process.wait(120) == (0 if prefix else 130)
+            assert prefix or not any(is_alive(int(pid)) for pid in pids.read_text().split())
+        finally:
+            (tmp_path / "go").touch()
+    statuses = ax_elicit.load(tmp_path / "out/run.json").summarize()["trial_status"]
+    assert list(statuses) == ["COMPLETED" if prefix else "RUNNING"] * 3
 
 
 def test_run_at_its_spend_limit_still_leaves_the_best_text(cli):

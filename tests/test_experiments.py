@@ -19,6 +19,7 @@ from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.generation_strategy.generator_spec import GeneratorSpec
 from ax.generation_strategy.transition_criterion import MinTrials
 from ax.service.ax_client import AxClient, ObjectiveProperties
+from ax.service.utils import best_point
 
 import ax_elicit
 from ax_elicit import ElicitError, ElicitNode, ElicitWarning, Text
@@ -429,6 +430,33 @@ def test_nan_and_stopped_results_are_never_the_best(llm):
     client.attach_data(stopped, {"score": 0.5}, progression=1)
     client.mark_trial_early_stopped(stopped)
     assert ax_elicit.best(client).parameters in arms.values()
+
+
+@pytest.mark.parametrize("modelled", [True, False])
+@pytest.mark.parametrize("objective", ["score", "score, -size"])
+def test_nan_rows_stay_and_ax_still_finds_the_best(llm, objective, modelled):
+    client = new_client(llm, objective=objective)
+    arms = play(client, 1, evaluate=lambda p: {"score": score(p["prompt"]), "size": len(str(p))})
+    for index, size in zip(ask(client, 2), (math.nan, 1000.0), strict=True):
+        client.complete_trial(index, {"score": math.nan, "size": size})
+    before = client._experiment.lookup_data().full_df.copy()
+    if objective == "score":
+        found = [client.get_best_parameterization(use_model_predictions=modelled)]
+    else:
+        found = client.get_pareto_frontier(use_model_predictions=modelled)
+    assert found
+    assert all(parameters in arms.values() for parameters, *_ in found)
+    ask(client, 1)
+    assert before["mean"].isna().sum() == 3
+    pd.testing.assert_frame_equal(client._experiment.lookup_data().full_df, before)
+
+
+def test_ax_treats_nan_as_ever_in_an_experiment_that_is_not_ours():
+    client = bare_client([TEMPERATURE])
+    for value in (1.0, math.nan):
+        tell(client, {"temperature": float(value == 1)}, {"score": value})
+    with pytest.raises(ValueError, match="metrics are not present"):
+        best_point.get_best_raw_objective_point_with_trial_index(client._experiment)
 
 
 @pytest.mark.filterwarnings("ignore::ax_elicit.ElicitWarning")

@@ -110,12 +110,6 @@ def test_noisy_runs_end_by_confirming_the_leaders(noise, sem, repeats):
     assert all(score(text) > max(map(score, texts)) - 0.3 for text in again)
 
 
-def test_confirmations_that_fail_still_end_the_run():
-    outcomes = iter([1.0, 2.0, 3.0, 4.0, 5.0])
-    client = optimize(lambda p: next(outcomes), max_trials=8, confirm=3)
-    assert statuses(client) == {"COMPLETED": 5, "FAILED": 3}
-
-
 def test_an_executor_is_kept_busy_past_a_slow_evaluation():
     others_done = threading.Semaphore(0)
 
@@ -167,6 +161,22 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
         client = optimize(work, executor=dask.get_executor(), max_trials=15)
     assert (tmp_path / "killed").exists()
     assert statuses(client) == {"COMPLETED": 15}
+
+
+def test_dask_runs_a_repeated_evaluation_again():
+    def draw(parameters):
+        import random
+
+        return random.random(), 0.3
+
+    cluster = LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    with cluster, Dask(cluster) as dask:
+        # As long as any future of a call is alive, Dask keeps its result.
+        held, submit = [], dask.submit
+        dask.submit = lambda *args, **options: held.append(submit(*args, **options)) or held[-1]
+        client = optimize(draw, executor=dask.get_executor(), max_trials=8, confirm=3)
+    assert not distinct(all_texts(client))
+    assert client.summarize()["score"].nunique() == 8
 
 
 def run_and_log(folder):
@@ -237,6 +247,28 @@ def test_a_second_process_on_the_same_path_is_refused(processes, tmp_path):
         os.kill(process.pid, signal.SIGCONT)
         process.join()
     assert process.exitcode == 0
+
+
+def run_two_objectives(folder, build):
+    """With a stand-in for PyTorch's build tool, which runs the shell code `build`."""
+    (ninja := folder / "ninja").write_text(f'#!/bin/sh\n[ "$1" = --version ] && exit\n{build}\n')
+    ninja.chmod(0o755)
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+    optimize(lambda p: evaluate(p) | {"size": len(p["prompt"])}, objective="score, -size")
+    assert os.environ["TORCH_EXTENSIONS_DIR"] == str(folder)
+
+
+def test_a_kill_while_botorch_compiles_does_not_block_later_runs(processes, tmp_path):
+    for build, status in [("kill -9 $PPID", -signal.SIGKILL), ("touch tried; exit 1", 0)]:
+        process = processes.Process(target=run_two_objectives, args=[tmp_path, build])
+        process.start()
+        process.join(120)
+        ended = process.exitcode
+        process.kill()
+        assert ended == status
+        assert not (tmp_path / "logei_fused_ext").exists()  # where plain BoTorch would wait
+    assert list(tmp_path.rglob("tried"))
 
 
 def test_a_failed_baseline_is_retried_and_other_keys_cost_no_result():

@@ -321,11 +321,18 @@ def test_format_version_1_opens_whole(llm, tmp_path, fixture):
     assert len(ask(client, 3)) == 3
 
 
-def test_a_client_cannot_write_into_a_database_loaded_later(llm, tmp_path):
-    files = [shutil.copy(ROOT / "tests/fixtures/v1.sqlite", tmp_path / name) for name in "ab"]
-    first, _ = (ax_elicit.load(f"sqlite:///{file}", llm=llm) for file in files)
+def test_a_second_database_is_refused_and_the_first_goes_on(llm, tmp_path, monkeypatch):
+    files = [tmp_path / name / "ax.db" for name in "ab"]
+    for file in files:
+        file.parent.mkdir()
+        shutil.copy(ROOT / "tests/fixtures/v1.sqlite", file)
     before = files[1].read_bytes()
-    for write in (lambda: first.complete_trial(10, {"score": 1.0}), lambda: ask(first)):
-        with pytest.raises(StorageError, match="Load this run again"):
-            write()
+    monkeypatch.chdir(files[0].parent)
+    first = ax_elicit.load("sqlite:///ax.db", llm=llm)
+    monkeypatch.chdir(files[1].parent)
+    for second in (f"sqlite:///{files[1]}", "sqlite:///ax.db"):
+        with pytest.raises(StorageError, match=r"one database connection.*a/ax\.db"):
+            ax_elicit.load(second)
+    first.complete_trial(10, {"score": 1.0})
+    assert experiment_of(ax_elicit.load(f"sqlite:///{files[0]}")).trials[10].status.is_completed
     assert files[1].read_bytes() == before

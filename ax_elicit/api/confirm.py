@@ -1,18 +1,16 @@
 """Splitting a budget between new arms and measuring the leaders again."""
 
-from itertools import takewhile
 from typing import Any
 
 from ax.api.client import Client
 
-from ax_elicit.errors import ElicitError
+from ax_elicit.api.failures import is_refunded
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.recommend import Standings
 from ax_elicit.plugin.results import Results
 
 #: Below this budget, no evaluation is spent on finding out whether scores are noisy.
 PROBE_FROM = 20
-BASELINE_TRIES = 3
 
 
 class Confirmation:
@@ -23,31 +21,10 @@ class Confirmation:
         self._confirm = confirm
         self._experiment = experiment_of(client)
 
-    def unretried(self) -> list[dict[str, Any]]:
-        """The arms whose latest trial failed."""
-        latest = {trial.arms[0].name: trial for trial in self._experiment.trials.values()}
-        return [trial.arms[0].parameters for trial in latest.values() if trial.status.is_failed]
-
-    def owed_baseline(self) -> dict[str, Any] | None:
-        """The status quo, if it has only failed so far. Relative constraints need its result."""
-        arm = self._experiment.status_quo
-        trials = [trial for trial in self._experiment.trials.values() if trial.arms[0] == arm]
-        if arm is None or not trials or not all(trial.status.is_failed for trial in trials):
-            return None
-        if len(trials) >= BASELINE_TRIES:
-            raise ElicitError(
-                f"The baseline failed {len(trials)} times, and the relative constraints need its "
-                f"result: {trials[-1].status_reason}"
-            )
-        return arm.parameters
-
     def spent(self) -> int:
-        """The trials so far, less those rejected, or retried after a first batch that failed."""
+        """The trials so far, less those that were rejected or refunded."""
         trials = self._experiment.trials.values()
-        latest = {trial.arms[0].name: trial for trial in trials}
-        failures = takewhile(lambda trial: trial.status.is_failed, trials)
-        retried = sum(latest[trial.arms[0].name] is not trial for trial in failures)
-        return sum(not trial.status.is_abandoned for trial in trials) - retried
+        return sum(not (trial.status.is_abandoned or is_refunded(trial)) for trial in trials)
 
     def new_arms_left(self) -> int:
         results = Results(self._experiment)

@@ -12,16 +12,16 @@ from typing import Any, Self
 from ax.api.client import Client
 from ax.core.types import TParameterization
 
-from ax_elicit.api.evaluation import Evaluation
 from ax_elicit.api.storage import RunFile
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.evaluation import Evaluation
 from ax_elicit.plugin.goal import Goal
 
 logger = logging.getLogger("ax_elicit")
 
 
-def describe(error: BaseException | None) -> str:
+def _describe(error: BaseException) -> str:
     """An evaluation's error in one line."""
     return f"{error if isinstance(error, ElicitError) else repr(error)!s:.500}"
 
@@ -34,6 +34,7 @@ class Dispatcher:
 
     Attributes:
         error: What the latest failed evaluation raised.
+        failed_since_success: The trials that have failed since one last succeeded.
     """
 
     def __init__(
@@ -45,11 +46,14 @@ class Dispatcher:
     ) -> None:
         self.parallel = executor is not None
         self.error: BaseException | None = None
+        self.failed_since_success: set[int] = set()
         self._client = client
         self._experiment = experiment_of(client)
         self._objectives = Goal(self._experiment).metrics
         self._evaluate = evaluate
         self._executor = executor
+        dask: Any = getattr(executor, "_client", executor)
+        self._dask = dask if hasattr(dask, "nthreads") else None
         self._file = file
         self._futures: dict[int, Future[Any]] = {}
         self._unsaved: dict[int, Evaluation] = {}  # not in the file's snapshot
@@ -63,9 +67,8 @@ class Dispatcher:
     @property
     def workers(self) -> int:
         """How many the executor has, or 0 if it is neither Python's own nor Dask's."""
-        dask: Any = getattr(self._executor, "_client", None)
-        if hasattr(dask, "nthreads"):
-            return sum(dask.nthreads().values())
+        if self._dask is not None:
+            return sum(self._dask.nthreads().values())
         return getattr(self._executor, "_max_workers", 0)
 
     def __enter__(self) -> Self:
@@ -82,9 +85,7 @@ class Dispatcher:
                 self.collect()
         finally:
             self._tell_finished()
-            self._save()
-            with self._lock:
-                self._file = None
+            self._save(last=True)
 
     def start(self) -> None:
         """Save, then start every running trial that has not been started."""
@@ -101,8 +102,11 @@ class Dispatcher:
 
     def _submit(self, parameters: TParameterization) -> Future[Any]:
         if self._executor is not None:
+            # Dask would answer a repeated evaluation with the result of the first.
+            options = {} if self._dask is None else {"pure": False}
+            submit: Callable[..., Future[Any]] = self._executor.submit
             try:
-                return self._executor.submit(self._evaluate, parameters)
+                return submit(self._evaluate, parameters, **options)
             except RuntimeError as error:
                 raise ElicitError(f"The executor takes no more work: {error}") from error
         future: Future[Any] = Future()
@@ -120,7 +124,7 @@ class Dispatcher:
                 evaluation = Evaluation.of(future.result(), self._objectives)
             except BaseException as error:
                 self.error = error
-                evaluation = Evaluation(error=describe(error))
+                evaluation = Evaluation(error=_describe(error))
                 logger.warning("Trial %d failed: %s", index, evaluation.error)
             with self._lock:
                 self._unsaved[index] = evaluation
@@ -133,16 +137,22 @@ class Dispatcher:
         del self._futures[index]
         if evaluation := self._unsaved.get(index):
             evaluation.tell(self._client, index)
+            if evaluation.error is None:
+                self.failed_since_success.clear()
+            else:
+                self.failed_since_success.add(index)
 
     def _tell_finished(self) -> None:
         while not self._finished.empty():
             self._tell(self._finished.get())
 
-    def _save(self) -> None:
+    def _save(self, last: bool = False) -> None:
         with self._lock:
-            running = self._experiment.running_trial_indices
-            if self._file:
-                self._file.remember(self._client)
+            file, running = self._file, self._experiment.running_trial_indices
+            if last:
+                self._file = None
+            if file:
+                file.remember(self._client)
             self._unsaved = {i: e for i, e in self._unsaved.items() if i in running}
-            if self._file:
-                self._file.write(self._unsaved)
+            if file:
+                file.write(self._unsaved, last)

@@ -15,7 +15,8 @@ from ax.exceptions.core import AxError, SearchSpaceExhausted
 from tqdm.auto import tqdm
 
 from ax_elicit.api.confirm import Confirmation
-from ax_elicit.api.dispatch import Dispatcher, describe
+from ax_elicit.api.dispatch import Dispatcher
+from ax_elicit.api.failures import Failures
 from ax_elicit.api.setup import configure
 from ax_elicit.api.storage import RunFile, load
 from ax_elicit.errors import ElicitError, StorageError, require_count
@@ -51,16 +52,19 @@ def optimize(
 ) -> Client:
     """Optimize texts against `evaluate`, and return the `Client`. Pass it to `best`.
 
-    An evaluation that raises, or returns no finite objective, fails its trial and the run goes on,
-    unless the whole first batch fails. An exception that ends the run has the client as its
-    `client` attribute. Arguments not listed here are those of `configure`.
+    An evaluation that raises, or returns no finite objective, fails its trial and the run goes on.
+    If the evaluator is broken, so that it also fails on an arm that has worked before or none has,
+    the run stops with its error within two batches. A resumed run gets that budget back and
+    retries those arms. An exception that ends the run has the client as its `client` attribute.
+    Arguments not listed here are those of `configure`.
 
     Args:
         evaluate: Takes the parameters and returns a number, `(mean, sem)` or a dict of those.
         parameters, parameter_constraints: Ordinary parameters, as for `configure_experiment`.
         objective, outcome_constraints: As for `configure_optimization`: `"-cost"` minimizes, and
             `"a, b"` has two objectives. The first arm is the `baseline` of relative constraints.
-        max_trials: Evaluations in all, including failed ones and those before a resume.
+        max_trials: Evaluations in all, including failed ones and those before a resume. Only the
+            check of an evaluator whose last two or more evaluations failed can go beyond it.
         executor: Runs evaluations side by side. Each that ends is replaced at once.
         path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
         confirm: How many of the last evaluations measure the leaders again. By default a fifth,
@@ -107,27 +111,25 @@ def optimize(
 
 def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_size: int) -> None:
     experiment = experiment_of(client)
-    if not experiment.completed_trials:  # an earlier run may have stopped at a broken `evaluate`
-        for parameters in budget.unretried():
-            client.attach_trial(parameters)
     at_once = max(batch_size, min(dispatcher.workers, budget.max_trials // 2))
+    failures = Failures(experiment, dispatcher, at_once)
     with tqdm(desc="trials", total=budget.max_trials, disable=None) as bar:
         while True:
             dispatcher.start()
             bar.update(budget.spent() - dispatcher.running - bar.n)
             if dispatcher.running:
                 dispatcher.collect()
-            if not experiment.completed_trials and experiment.trials:
-                if dispatcher.running:
-                    continue
-                raise ElicitError(
-                    f"The whole first batch failed: {describe(dispatcher.error)}"
-                ) from dispatcher.error
-            room = min(at_once - dispatcher.running, budget.max_trials - budget.spent())
+            left = budget.max_trials - budget.spent()
+            if failures.in_doubt(ending=left <= 0):
+                if not dispatcher.running:
+                    client.attach_trial(failures.check())
+                continue
+            room = min(at_once - dispatcher.running, left)
             if room <= 0 and not dispatcher.running:
                 return
-            if room > 0 and (baseline := budget.owed_baseline()):
-                client.attach_trial(baseline)
+            if room > 0 and (retries := failures.retries()):
+                for parameters in retries[:room]:
+                    client.attach_trial(parameters)
             elif (new := min(room, budget.new_arms_left())) > 0:
                 try:
                     client.get_next_trials(new)

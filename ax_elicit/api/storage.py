@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import filelock
 from ax.api.client import Client
 from ax.core.llm_provider import LLMProvider
 
-from ax_elicit.api.evaluation import Evaluation
 from ax_elicit.errors import ElicitError, StorageError
 from ax_elicit.llm import LLM
-from ax_elicit.plugin import clients, stores
+from ax_elicit.plugin import clients, deltas, stores
 from ax_elicit.plugin.clients import AnyClient
+from ax_elicit.plugin.evaluation import Evaluation, tell_all
 from ax_elicit.plugin.journal import KEY, VERSION, check_version
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.setup import settings_of
@@ -26,7 +26,8 @@ from ax_elicit.plugin.setup import settings_of
 def save(client: AnyClient, path: str | os.PathLike[str]) -> None:
     """Write the client as JSON. The file is replaced whole or not at all, and holds no key."""
     with RunFile.locked(path) as file:
-        file.save(client)
+        file.remember(client)
+        file.write({}, last=True)
 
 
 def load(
@@ -38,7 +39,8 @@ def load(
     """Open a run, as the kind of client that saved it. This needs no key.
 
     Args:
-        path: A JSON file from `save`, `optimize` or Ax, or a database URL.
+        path: A JSON file from `save`, `optimize` or Ax, or a database URL. Ax keeps one connection
+            for the process, so a second database is refused.
         name: The experiment, if the database holds several.
         llm: The LLM to go on with. It is needed for generating if the run used an endpoint or a
             provider object of its own. Stored spend limits hold unless it sets others.
@@ -63,12 +65,12 @@ def _is_url(path: object) -> bool:
 def _read(path: Path) -> AnyClient:
     try:
         snapshot = json.loads(path.read_bytes())
-        ours = snapshot.pop(KEY, {"version": VERSION})
-        check_version(ours)
+        check_version(snapshot.setdefault(KEY, {"version": VERSION}))
+        deltas.apply_deltas(snapshot)
+        evaluations = snapshot.pop(KEY).get("evaluations", {})
         client = stores.from_snapshot(snapshot)
         Run.find(clients.experiment_of(client))
-        for index, evaluation in ours.get("evaluations", {}).items():
-            Evaluation(**evaluation).tell(cast(Client, client), int(index))
+        tell_all(cast(Client, client), evaluations)
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     except ElicitError as error:
@@ -85,7 +87,10 @@ class RunFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._snapshot = ""
+        self._snapshot: dict[str, Any] = {}
+        self._written: dict[str, Any] = {}  # what the file holds once its deltas are applied
+        self._blanks = range(0)  # where it has room for more
+        self._size = 0
 
     @classmethod
     @contextmanager
@@ -114,27 +119,51 @@ class RunFile:
 
     def remember(self, client: AnyClient) -> None:
         """Take the snapshot that `write` writes."""
-        self._snapshot = json.dumps(stores.to_snapshot(client))
+        self._snapshot = json.loads(json.dumps(stores.to_snapshot(client)))
 
-    def save(self, client: AnyClient) -> None:
-        self.remember(client)
-        self.write({})
-
-    def write(self, evaluations: Mapping[int, Evaluation]) -> None:
-        """Write the last snapshot with the evaluations that have finished since.
+    def write(self, evaluations: Mapping[int, Evaluation], last: bool = False) -> None:
+        """Store the latest snapshot with the evaluations that have finished since.
 
         This reads nothing from the client, so it is safe while another thread is generating.
+
+        Args:
+            last: No write will follow, so the file needs no room for deltas.
         """
-        ours: dict[str, Any] = {"version": VERSION}
-        ours["evaluations"] = {index: dict(e) for index, e in evaluations.items()}
-        unfinished = self.path.with_name(f".{self.path.name}.tmp")
+        plain = {KEY: {"version": VERSION, "evaluations": {}}} | self._snapshot
+        finished = {str(index): e.model_dump() for index, e in evaluations.items()}
+        whole = plain | {KEY: {"version": VERSION, "evaluations": finished}}
+        blanks, self._blanks = self._blanks, range(0)  # after a failed write, start afresh
         try:
-            with unfinished.open("w", encoding="utf-8") as file:
-                if self.path.exists():
-                    shutil.copymode(self.path, unfinished)
-                file.write(f'{{"{KEY}": {json.dumps(ours)}, {self._snapshot[1:]}')
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(self.path)
+            if last and not evaluations:
+                self._replace(json.dumps(plain).encode())
+                return
+            intact = blanks and self.path.exists() and self.path.stat().st_size == self._size
+            if intact and len(delta := deltas.delta(self._written, whole)) <= len(blanks):
+                self._overwrite(blanks.start, delta)
+                blanks = blanks[len(delta) :]
+            else:
+                content, blanks = deltas.padded(plain, deltas.delta(plain, whole))
+                self._replace(content)
         except OSError as error:
             raise StorageError(f"Cannot write {self.path}: {error.strerror}.") from error
+        self._written, self._blanks = whole, blanks
+
+    def _overwrite(self, position: int, content: bytes) -> None:
+        with self.path.open("r+b") as file:
+            file.seek(position)
+            _write_through(file, content)
+
+    def _replace(self, content: bytes) -> None:
+        unfinished = self.path.with_name(f".{self.path.name}.tmp")
+        with unfinished.open("wb") as file:
+            if self.path.exists():
+                shutil.copymode(self.path, unfinished)
+            _write_through(file, content)
+        unfinished.replace(self.path)
+        self._size = len(content)
+
+
+def _write_through(file: BinaryIO, content: bytes) -> None:
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())

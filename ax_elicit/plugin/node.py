@@ -20,7 +20,7 @@ from ax_elicit.plugin.parameter import adopt, fixed_values
 from ax_elicit.plugin.planner import Planner
 from ax_elicit.plugin.recommend import Standings
 from ax_elicit.plugin.registry import register_node
-from ax_elicit.plugin.results import Results, drop_nans
+from ax_elicit.plugin.results import Results
 from ax_elicit.plugin.run import Run
 from ax_elicit.plugin.text_adapter import TextArmAdapter
 
@@ -63,7 +63,6 @@ class LLMNode(ExternalGenerationNode):
         experiment = getattr(self._generation_strategy, "_experiment", None)
         if experiment is None or experiment.optimization_config is None:
             return None
-        drop_nans(experiment)
         results = Results(experiment)
         return self._adapter(results) if results.can_model else None
 

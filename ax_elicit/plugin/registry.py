@@ -1,14 +1,21 @@
-"""Teaches Ax's JSON and SQL stores about our classes, on import."""
+"""Teaches Ax's stores about our classes, and its best point about NaN results, on import."""
 
 from copy import copy
 from functools import partial, wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
+import numpy as np
+from ax.core.data import Data
 from ax.core.experiment import Experiment
 from ax.core.parameter import Parameter
 from ax.core.search_space import SearchSpace
-from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
+from ax.service.utils import best_point
+from ax.storage.json_store.registry import (
+    CORE_CLASS_DECODER_REGISTRY,
+    CORE_DECODER_REGISTRY,
+    CORE_ENCODER_REGISTRY,
+)
 from ax.storage.sqa_store.with_db_settings_base import Decoder, Encoder
 
 from ax_elicit.plugin.parameter import TextParameter, adopt
@@ -21,6 +28,13 @@ CORE_ENCODER_REGISTRY[TextParameter] = lambda parameter: {
     "value": parameter.value,
 }
 CORE_DECODER_REGISTRY["TextParameter"] = TextParameter
+
+#: The type of the experiment in the file of a run that is under way.
+WITH_DELTAS = "ElicitExperimentWithDeltas"
+# Only this registry hands a decoder its JSON as it is.
+CORE_CLASS_DECODER_REGISTRY[WITH_DELTAS] = lambda wrapped: import_module(
+    "ax_elicit.plugin.deltas"
+).decode_experiment(wrapped)
 
 
 def _decode_node(kind: str, **arguments: Any) -> Any:
@@ -96,6 +110,23 @@ def _allow_postgresql() -> None:
         return getattr(compiler, f"visit_{kind.__visit_name__}")(kind, **options)
 
 
+def _skip_nans_in_best_point() -> None:
+    """Ax finds no best raw score once any result is NaN. Show it our experiments without those."""
+    find = best_point.get_best_raw_objective_point_with_trial_index
+
+    @wraps(find)
+    def find_among_finite(experiment: Experiment, *args: Any, **kwargs: Any) -> Any:
+        from ax_elicit.plugin.journal import KEY
+
+        if KEY in experiment._properties:
+            rows, experiment = experiment.lookup_data().df, copy(experiment)
+            experiment.data = Data(df=rows[np.isfinite(rows["mean"])])
+        return find(experiment, *args, **kwargs)
+
+    best_point.get_best_raw_objective_point_with_trial_index = find_among_finite
+
+
+_skip_nans_in_best_point()
 if Decoder is not None:  # Ax's SQL store is optional
     _extend_sql()
     _allow_postgresql()

@@ -131,14 +131,6 @@ class Results:
         return Data(df=rows.assign(metric_name=rows["metric_signature"].map(names)))
 
 
-def drop_nans(experiment: Experiment) -> None:
-    """Turn NaN results into missing ones, which mean the same but do not break Ax's best point."""
-    rows = experiment.data._data_rows
-    kept = [r for r in rows if not (pd.isna(r.mean) and pd.isna(r.step))]
-    if len(kept) < len(rows):
-        experiment.data = Data(kept)
-
-
 def _usable(experiment: Experiment, df: pd.DataFrame) -> pd.DataFrame:
     rows = df[[*_INDEX, "metric_signature", "mean", "sem"]].astype({"mean": float, "sem": float})
     counted, finished = set(), set()

@@ -1,30 +1,33 @@
 """Clients to and from Ax's JSON form, and from its database."""
 
-import gc
 import json
 from collections import OrderedDict
 from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ax.api.client import Client
 from ax.api.configs import StorageConfig
 from ax.core.data import Data
-from ax.core.experiment import Experiment
 from ax.exceptions.storage import JSONEncodeError
 from ax.storage.json_store.encoder import object_to_json
-from ax.storage.sqa_store.with_db_settings_base import WithDBSettingsBase
 
 from ax_elicit.errors import StorageError, require_extra
 from ax_elicit.plugin.clients import AnyClient, attach_strategy, experiment_of, kind_of, strategy_of
 from ax_elicit.plugin.run import Run
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+#: Few large frames load faster, but a delta holds the whole frame that a new result is in.
+TRIALS_PER_FRAME = 16
 
 
 def to_snapshot(client: AnyClient) -> dict[str, Any]:
     """Ax's own JSON form, made faster and without rounding the scores.
 
     Ax would encode a data frame for each trial, at ten decimals, and the whole experiment twice.
-    Its reader is content with one frame and one experiment.
+    Its reader is content with fewer frames and one experiment.
     """
     experiment, strategy = experiment_of(client), copy(strategy_of(client))
     if run := Run.find(experiment):
@@ -43,15 +46,22 @@ def to_snapshot(client: AnyClient) -> dict[str, Any]:
             snapshot = shell.to_json_snapshot()
     except JSONEncodeError as error:  # as for a runner or a metric of the user's own
         raise StorageError(f"Ax cannot store this experiment: {error!s:.400}") from error
-    if not (data := experiment.data).empty:
-        encoded = object_to_json(OrderedDict({0: data}))
-        frame = encoded["value"][0][1]["df"]
-        columns = json.loads(frame["value"])
-        for name in ("mean", "sem"):
-            columns[name] = dict(zip(columns[name], data.full_df[name].tolist(), strict=True))
-        frame["value"] = json.dumps(columns)
-        snapshot["experiment"]["data_by_trial"] = {0: encoded}
+    rows = experiment.data.full_df
+    snapshot["experiment"]["data_by_trial"] = {
+        int(number): _encode(Data(df=part))
+        for number, part in rows.groupby(rows["trial_index"] // TRIALS_PER_FRAME)
+    }
     return snapshot | {"_type": kind_of(client)}
+
+
+def _encode(data: Data) -> dict[str, Any]:
+    encoded = object_to_json(OrderedDict({0: data}))
+    frame = encoded["value"][0][1]["df"]
+    columns = json.loads(frame["value"])
+    for name in ("mean", "sem"):
+        columns[name] = dict(zip(columns[name], data.full_df[name].tolist(), strict=True))
+    frame["value"] = json.dumps(columns)
+    return encoded
 
 
 def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
@@ -62,23 +72,16 @@ def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
     return AxClient.from_json_snapshot(snapshot)
 
 
-class _Disconnected:
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise StorageError(
-            "This client's database is no longer connected: Ax has one connection for the process, "
-            "and a later ax_elicit.load moved it. Load this run again."
-        )
-
-
-def _disconnect_all() -> None:
-    """Keep the clients of one database from overwriting the rows with the same ids in the next."""
-    for thing in gc.get_objects():
-        if issubclass(type(thing), WithDBSettingsBase) and thing.db_settings_set:
-            thing._db_settings = thing._storage_config = _Disconnected()
-        elif type(thing) is Experiment:
-            thing._db_id = None
+def _location(engine: "Engine") -> str:
+    """Names a database, whatever the driver, the password or the spelling of a file's path."""
+    url = engine.url
+    if url.get_backend_name() != "sqlite":
+        query = {key: value for key, value in url.query.items() if key != "password"}
+        parts = (url.username, None, url.host, url.port, url.database, query)
+        return str(url.create(url.get_backend_name(), *parts))
+    with engine.connect() as connection:
+        file = connection.exec_driver_sql("PRAGMA database_list").all()[0].file
+    return str(Path(file).resolve()) if file else "a database in memory"
 
 
 def from_database(url: str, name: str | None) -> AnyClient:
@@ -97,7 +100,9 @@ def from_database(url: str, name: str | None) -> AnyClient:
         engine = create_engine(address)
         with engine.connect() as connection:
             names = list(connection.scalars(select(SQAExperiment.name)))
+        wanted = _location(engine)
         engine.dispose()
+        connected = wanted if db.SESSION_FACTORY is None else _location(db.get_engine())
     except (SQLAlchemyError, ImportError) as error:
         cause = getattr(error, "orig", None) or error
         raise StorageError(f"Cannot read experiments from the database: {cause}") from None
@@ -105,11 +110,12 @@ def from_database(url: str, name: str | None) -> AnyClient:
         name = names[0]
     if name not in names:
         raise StorageError(f"Pass name= as one of the database's experiments: {names}.")
-    # Ax has one connection for the process, and would silently go on using an earlier one.
-    elsewhere = db.SESSION_FACTORY is not None and db.get_engine().url != address
-    if elsewhere:
-        _disconnect_all()
-    db.init_engine_and_session_factory(url=url, force_init=elsewhere)
+    if connected != wanted:  # Ax would silently read the first, and switching would mix their rows
+        raise StorageError(
+            f"Cannot load from {wanted}: Ax keeps one database connection for the whole process, "
+            f"and it is to {connected}. Load this run in another process."
+        )
+    db.init_engine_and_session_factory(url=url)
     client = Client.load_from_database(str(name), StorageConfig(url=url))
     run = Run.find(client._experiment)
     if run and strategy_of(client) is None:  # stored bare; Ax would choose one that cannot write

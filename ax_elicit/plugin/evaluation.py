@@ -51,6 +51,12 @@ class Evaluation(Record):
             client.complete_trial(index, data)
 
 
+def tell_all(client: Client, stored: Mapping[str, Any]) -> None:
+    """Tell the client of stored evaluations, by trial index."""
+    for index, evaluation in stored.items():
+        Evaluation(**evaluation).tell(client, int(index))
+
+
 def _measurement(name: object, value: Any) -> tuple[float, float | None]:
     try:
         mean, sem = value if isinstance(value, tuple | list) else (value, None)
