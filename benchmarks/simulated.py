@@ -142,14 +142,15 @@ class SimulatedLLM:
             level = round(LEVELS * (wanted[trait] + rng.gauss(0, self.write_noise)))
             words += [trait] * min(max(level, 0), LEVELS)
         limit = re.search(r"^- Stay within (\d+) characters", text, re.M)
-        while limit and len(" ".join(words)) > int(limit[1]):
+        needed = strings("- Include this passage word for word: ", text)
+        for placeholders in strings("- Include these placeholders, spelled exactly so: ", text):
+            needed = placeholders + needed
+        while words and limit and len(" ".join(words + needed)) >= int(limit[1]):
             words.pop(rng.randrange(len(words)))
         if sections:  # all traits live in one section
             style = next((i for i, s in enumerate(sections, 1) if s.startswith("Style:")), 1)
             return {"edits": [{"section": style, "text": f"Style: {' '.join(words)}."}]}
-        for placeholders in strings("- Include these placeholders, spelled exactly so: ", text):
-            words += placeholders
-        return " ".join([*words, *strings("- Include this passage word for word: ", text)])
+        return " ".join(words + needed)
 
 
 def long_prompt(paragraphs=110):

@@ -4,6 +4,7 @@ import os
 import pytest
 import tenacity
 import torch
+from ax.storage.sqa_store import db
 from hypothesis import settings
 
 from ax_elicit.llm import retries
@@ -27,6 +28,7 @@ def isolated(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setattr(retries, "_BACKOFF", tenacity.wait_fixed(0.01))
     monkeypatch.setattr(retries, "_SLOW_BACKOFF", tenacity.wait_fixed(0.01))
+    monkeypatch.setattr(db, "SESSION_FACTORY", None)  # Ax's one connection for the process
 
 
 @pytest.fixture

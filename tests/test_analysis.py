@@ -95,6 +95,9 @@ def test_the_report_in_a_browser(tmp_path):
             features[0] |= {"name": SCRIPT + features[0]["name"], "high": SCRIPT, "why": ARABIC}
             return {"features": features}
 
+        def draft(self, *arguments):
+            return f"{SCRIPT} {super().draft(*arguments)}"
+
     client = new_client(Hostile(), [prompt([f"{SCRIPT} {SEED}"])], task=SCRIPT)
     for text in (ARABIC, long_prompt(), "x" * 3000):
         tell(client, {"prompt": text}, {"score": 0.0})

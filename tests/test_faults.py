@@ -67,8 +67,8 @@ def test_a_passing_failure_is_retried(wire, fault):
     client = new_client(wire.llm(timeout=10 if fault == HANG else 60))
     wire.once("write", lambda call: fault)
     assert len(ask(client)) == 5
-    assert ax_elicit.usage(client)[["requests", "failed_requests"]].sum().tolist() == [2, 1]
-    assert len(wire.calls) == 2
+    assert ax_elicit.usage(client)[["requests", "failed_requests"]].sum().tolist() == [3, 1]
+    assert [call.kind for call in wire.calls] == ["write", "write", "judge"]
 
 
 def test_retry_after_is_honoured(wire):
@@ -132,18 +132,18 @@ def test_an_outage_leaves_no_trial_and_nothing_is_paid_twice(
     llm = wire.llm(concurrency=1)
     client = new_client(llm)
     play(client, 1)
-    wire.behave = lambda call: Fail(status, f"No: {KEY}") if len(wire.calls) > 6 else None
+    wire.behave = lambda call: Fail(status, f"No: {KEY}") if len(wire.calls) > 7 else None
     with pytest.raises(LLMError) as raised:
         ask(client)
     assert KEY not in "".join(traceback.format_exception(raised.value))
-    assert len(wire.calls) == 6 + attempts
+    assert len(wire.calls) == 7 + attempts
     assert len(all_texts(client)) == 5
     if reload:
         ax_elicit.save(client, tmp_path / "run.json")
         client = ax_elicit.load(tmp_path / "run.json", llm=llm)
     wire.behave = lambda call: None
     assert len(ask(client)) == 5
-    assert [call.kind for call in wire.calls[6 + attempts :]] == ["write", "write", "rate"]
+    assert [call.kind for call in wire.calls[7 + attempts :]] == ["write", "write", "rate"]
 
 
 def test_a_round_goes_on_without_features_and_says_so(server):
@@ -222,6 +222,7 @@ def test_usage_by_round_and_step(wire, llm):
     usage = ax_elicit.usage(client)
     assert usage[["round", "step", "requests", "rejected_drafts"]].to_numpy().tolist() == [
         [0, "seed", 2, 1],
+        [0, "judge", 2, 0],
         [1, "define", 1, 0],
         [1, "rate", 2, 0],
         [1, "draft", 5, 0],

@@ -121,7 +121,7 @@ def test_a_provider_object_that_takes_no_cap_is_not_run_without_one():
 
 def requests(llm):
     ask(client := new_client(llm))
-    return ax_elicit.usage(client)["requests"].sum()
+    return ax_elicit.usage(client).query("step == 'seed'")["requests"].sum()
 
 
 def test_the_cache_keeps_endpoints_and_options_apart_and_stores_neither(tmp_path, monkeypatch):

@@ -97,7 +97,7 @@ def test_no_rating_request_holds_a_score(method):
         for text in llm.asked("rate"):
             assert not any(str(value) in text for value in scores)
             assert not re.search('"(score|results|rank)"', text)
-        return {text for text in llm.asked("rate") if "Answer case a." in text}
+        return {text for text in llm.asked("rate") if '"rule_1"' not in text}
 
     scores = [0.7317, 0.1243, 0.5591, 0.9127, 0.3389, 0.2861]
     assert first_ratings(scores) == first_ratings(scores[::-1])  # not even in the order
@@ -118,7 +118,9 @@ def test_the_default_never_rates_a_text_twice_on_a_feature(llm):
 @pytest.mark.parametrize("case", ["constant scores", "constant ratings", "two points"])
 def test_degenerate_data_still_yields_new_texts(llm, method, case):
     if case == "constant ratings":
-        llm.rate = lambda _, entries, rng: {k: [0.5] * v["minItems"] for k, v in entries.items()}
+        llm.rate = lambda _, entries, rng: {
+            k: [0.5] * v["minItems"] if "minItems" in v else 0 for k, v in entries.items()
+        }
     n = 2 if case == "two points" else 3
     client = new_client(llm, method=method, batch_size=n)
     result = (lambda p: 1.0) if case == "constant scores" else (lambda p: score(p["prompt"]))
@@ -170,7 +172,7 @@ def test_baselines(llm, method, requests, sign):
     texts = texts_of(play(client, 3))
     assert distinct(texts)
     assert texts[:5] == texts_of(ask(new_client(SimulatedLLM())))  # the same first batch
-    assert steps(client, 1) == {"draft": requests}
+    assert steps(client, 1) == {"draft": requests, "judge": 1}
     assert any(sign in text for text in llm.asked("write")[1:])
     assert any('"results"' in text for text in llm.asked("write")) == (
         method in ("opro", "textgrad")

@@ -197,7 +197,7 @@ def test_a_reply_that_takes_minutes_is_waited_for_and_paid_once(server, monkeypa
         lambda replies, timeout: real_wait(replies if timeout > 300 else [], timeout),
     )
     assert len(ask(new_client(server.llm()))) == 5
-    assert len(server.calls) == 1
+    assert [call.kind for call in server.calls] == ["write", "judge"]
 
 
 def test_a_request_that_was_given_up_counts_in_usage_and_against_the_limit(server):
@@ -205,7 +205,7 @@ def test_a_request_that_was_given_up_counts_in_usage_and_against_the_limit(serve
     client = new_client(server.llm(timeout=0.05, max_cost=0.15, price=(1, 10)))
     with pytest.raises(SpendLimitError):
         ask(client)
-    assert total(client, "requests") == total(client, "failed_requests") == 2
+    assert total(client, "requests") == total(client, "failed_requests") == len(server.calls) > 1
     assert total(client, "prompt_tokens") > 0
     assert total(client, "cost") > 0
 
@@ -231,8 +231,10 @@ def test_the_cap_rises_when_groq_reports_a_cut_reply_as_an_error():
 
 def test_the_cap_rises_as_far_as_the_budget_allows_and_no_further(server):
     server.behave = reasoning(9000)
-    assert len(ask(new_client(server.llm(max_cost=0.16, price=(0, 10))))) == 5
-    assert sum(call.cap for call in server.calls) == pytest.approx(15_999.5, abs=0.5)
+    with pytest.raises(SpendLimitError):  # the drafts arrive, but nothing is left to judge them
+        ask(new_client(server.llm(max_cost=0.14, price=(0, 10))))
+    assert sum(call.cap for call in server.calls) == pytest.approx(13_999.5, abs=0.5)
+    assert server.calls[-1].cap >= 9000
     server.calls.clear()
     with pytest.raises(SpendLimitError):
         ask(new_client(server.llm(max_cost=0.1, price=(0, 10))))
@@ -282,7 +284,7 @@ def test_a_failed_generation_is_asked_for_again_with_its_schema():
     with Server("groq") as server:
         server.once("write", lambda call: errors.groq_generation('{"texts": ["context window'))
         assert len(ask(new_client(server.llm()))) == 5
-    assert ["response_format" in call.body for call in server.calls] == [True, True]
+    assert ["response_format" in call.body for call in server.calls] == [True] * 3
 
 
 @pytest.mark.parametrize(("wire", "status"), [("groq", 413), ("openai", 429)])

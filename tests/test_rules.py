@@ -29,8 +29,8 @@ GOOD = "Send the ticket to the right team: {ticket}"
 def second_text(wire, *drafts, **rules):
     """The first text that is written, when the LLM's first drafts are these."""
     wire.slip_in(*drafts)
-    client = new_client(wire.llm(), [prompt(**rules)])
-    return texts_of(ask(client))[1]
+    client = new_client(wire.llm(), [prompt(**rules)], batch_size=max(len(drafts) + 1, 2))
+    return texts_of(ask(client, 2))[1]
 
 
 def test_placeholders_are_neither_lost_nor_invented(wire):
@@ -241,7 +241,8 @@ def test_a_long_prompt_is_edited_and_read_by_its_changes(wire):
     assert all(text.endswith(seed.removeprefix("You route tickets.")) for text in texts)
     assert max(map(score, texts[5:])) > max(map(score, texts[:5]))
     assert all(len(json.dumps(call.reply)) < 2500 for call in wire.calls)
-    assert all(len(call.text) < 10_000 for call in wire.calls if call.kind != "write")
+    readers = [call.text for call in wire.calls if call.kind != "write"]
+    assert sum(len(text) > 10_000 for text in readers) == 1  # the judge reads the seed, once
     assert len({str(row) for c in wire.calls if c.kind == "rate" for row in c.reply.values()}) > 9
 
 

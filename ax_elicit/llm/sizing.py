@@ -60,7 +60,7 @@ class Sizer:
                 if not done.is_cut or (cap < wanted and not examples):
                     return done
                 if cap == wanted:
-                    self._reasoning = max(self._reasoning, 2 * had - request.reply_tokens)
+                    self._reasoning = max(self._reasoning, 2 * had)
                     if self._cap(request) <= had:
                         return done
                     wanted = cap = self._cap(request)

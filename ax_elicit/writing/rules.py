@@ -153,6 +153,8 @@ class Rules:
 def _is_headline(line: str) -> bool:
     """Whether a line ends as a subject line does: with no full stop, and no slot for an input."""
     words = without_placeholders(line)
+    if ":  " in words:
+        return False
     if words.endswith(" "):  # "Summarize {text}" is a prompt, but "Welcome, {name}" is not
         return words.rstrip().endswith(",")
     return not line.endswith((".", "。", ":", "：", ">", "]", "}"))
