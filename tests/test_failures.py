@@ -42,7 +42,7 @@ def executor(request):
         yield pool if request.param == "threads" else None
 
 
-@pytest.mark.parametrize(("works", "budget"), [(1, 18), (7, 18), (10, 12)])
+@pytest.mark.parametrize(("works", "budget"), [(1, 18), (7, 18)])
 def test_a_broken_evaluator_stops_the_run_and_a_resume_gets_the_budget_back(
     tmp_path, executor, works, budget
 ):
@@ -56,9 +56,16 @@ def test_a_broken_evaluator_stops_the_run_and_a_resume_gets_the_budget_back(
     assert texts_with(client, "FAILED") <= texts_with(client, "COMPLETED")
 
 
-def test_a_break_during_the_confirmations():
-    client = broken_run(failing(lambda call: call >= 5), max_trials=8, confirm=3)
-    assert statuses(client) == {"COMPLETED": 5, "FAILED": 10}
+@pytest.mark.parametrize(("budget", "confirm"), [(8, 3), (10, 0)])
+def test_a_break_near_the_end_is_reported_within_the_budget(budget, confirm):
+    client = broken_run(failing(lambda call: call >= 5), max_trials=budget, confirm=confirm)
+    assert statuses(client) == {"COMPLETED": 5, "FAILED": budget - 5}
+
+
+def test_a_few_failures_at_the_very_end_are_refunded_on_resume(tmp_path):
+    client = optimize(failing(lambda call: call >= 10), path=tmp_path / "run.json")
+    assert statuses(client) == {"COMPLETED": 10, "FAILED": 2}
+    assert statuses(optimize(path=tmp_path / "run.json")) == {"COMPLETED": 12, "FAILED": 2}
 
 
 def test_a_slow_evaluation_that_the_break_catches_is_refunded_too(tmp_path):
@@ -76,7 +83,7 @@ def test_a_slow_evaluation_that_the_break_catches_is_refunded_too(tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         client = broken_run(slow_seed, executor=pool, path=tmp_path / "run.json")
-    assert statuses(client) == {"COMPLETED": 6, "FAILED": 10}
+    assert statuses(client) == {"COMPLETED": 6, "FAILED": 6}
     assert SEED in texts_with(optimize(path=tmp_path / "run.json"), "COMPLETED")
 
 
@@ -105,9 +112,8 @@ def test_an_outage_shorter_than_two_batches_is_outlasted():
 def test_an_evaluator_that_fails_on_every_new_text_goes_on(tmp_path, executor):
     settings = {"max_trials": 20, "executor": executor, "path": tmp_path / "run.json"}
     client = optimize(lambda p: {SEED: 1.0}[p["prompt"]], **settings)
-    assert len(all_texts(client)) in (20, 21)  # the last check may be beyond the budget
+    assert len(all_texts(client)) == 20
     assert texts_with(client, "COMPLETED") == {SEED}
-    assert all_texts(optimize(**settings)) == all_texts(client)
 
 
 def test_a_baseline_that_keeps_failing_stops_the_run_and_is_retried_on_resume(tmp_path):

@@ -1,5 +1,6 @@
 """The published algorithm, its ablations, the default and the baselines."""
 
+import json
 import random
 import re
 from collections import Counter
@@ -12,6 +13,7 @@ from ax_elicit.history import sample_history
 from ax_elicit.methods import Elicit, Paper
 from ax_elicit.space import gp, selection
 from benchmarks.simulated import SimulatedLLM, score, strings
+from tests import recordings
 from tests.helpers import ask, distinct, new_client, play, prompt, tell, texts_of
 
 #: The paper's requests, without the minutes that its fits take over a test suite.
@@ -177,3 +179,11 @@ def test_baselines(llm, method, requests, sign):
     assert any('"results"' in text for text in llm.asked("write")) == (
         method in ("opro", "textgrad")
     )
+
+
+@pytest.mark.parametrize("method", recordings.METHODS)
+def test_a_seeded_run_makes_the_recorded_requests_and_arms(method):
+    recorded = json.loads((recordings.FOLDER / f"{method}.json").read_text())
+    replayed = recordings.run(method, recorded["replies"])
+    assert replayed["replies"] == recorded["replies"]
+    assert replayed["arms"] == [pytest.approx(arm, abs=1e-4) for arm in recorded["arms"]]

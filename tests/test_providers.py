@@ -237,7 +237,7 @@ def test_the_cap_rises_as_far_as_the_budget_allows_and_no_further(server):
     assert server.calls[-1].cap >= 9000
     server.calls.clear()
     with pytest.raises(SpendLimitError):
-        ask(new_client(server.llm(max_cost=0.1, price=(0, 10))))
+        ask(new_client(server.llm(max_cost=0.08, price=(0, 10))))
     assert len(server.calls) == 1
 
 
