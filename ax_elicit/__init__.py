@@ -5,6 +5,6 @@ The public names are listed in `__init__.pyi`, and each is imported on first use
 
 import lazy_loader
 
-from ax_elicit.plugin import registry as _registry  # noqa: F401
+from ax_elicit.plugin import compat as _compat  # noqa: F401
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

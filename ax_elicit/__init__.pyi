@@ -15,12 +15,12 @@ from .errors import LLMError as LLMError
 from .errors import NoValidTextError as NoValidTextError
 from .errors import SpendLimitError as SpendLimitError
 from .errors import StorageError as StorageError
-from .llambo import describe_data as describe_data
 from .llm import LLM as LLM
-from .plugin.llambo import LLAMBONode as LLAMBONode
-from .plugin.llambo import WarmStartNode as WarmStartNode
-from .plugin.node import ElicitNode as ElicitNode
+from .methods.llambo.dataset import describe_data as describe_data
+from .models.standings import Best as Best
+from .plugin.nodes import ElicitNode as ElicitNode
+from .plugin.nodes import LLAMBONode as LLAMBONode
+from .plugin.nodes import WarmStartNode as WarmStartNode
 from .plugin.parameter import TextParameter as TextParameter
-from .plugin.recommend import Best as Best
 from .plugin.text_adapter import TextArmAdapter as TextArmAdapter
 from .writing.text import Text as Text

@@ -7,10 +7,10 @@ import pandas as pd
 from ax.api.client import Client
 
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.journal import Plan, Round
-from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.text_adapter import context_of
 from ax_elicit.space.ratings import Job
 from ax_elicit.space.selection import relative_error
+from ax_elicit.state.records import Plan, Round
 
 STABILITY_TEXTS = 5
 
@@ -24,7 +24,8 @@ def cka(X: np.ndarray, Y: np.ndarray) -> float:
 
 def of_run(client: Client, texts: list[str], scores: list[float]) -> dict:
     """Call this after reading the spend: it asks for further ratings."""
-    run = Run.of(experiment_of(client))
+    context = context_of(experiment_of(client))
+    run = context.run
     (name,) = run.setup.texts
     spaces = {r.index: r.spaces[name] for r in run.journal.all(Round) if r.spaces}
     spaces = {index: space.features for index, space in spaces.items() if space.features}
@@ -32,9 +33,9 @@ def of_run(client: Client, texts: list[str], scores: list[float]) -> dict:
         return {}
 
     def embed(features, some):
-        views = [run.rules(name).view(text) for text in some]
+        views = [context.history.rules[name].view(text) for text in some]
         run.replies.clear()  # or a repeated request would get its first reply
-        run.rate(name, [Job(features, views)], ())
+        context.rate(name, [Job(features, views)])
         return run.ratings.lookup(features, views)
 
     def gain(start):

@@ -13,7 +13,7 @@ from gepa.optimize_anything import (
 
 from ax_elicit.llm import Reply, Request, template
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.text_adapter import context_of
 
 RELAY = template('{{ prompt }}\n\nReply with JSON only: {"improved_version": "..."}')
 
@@ -35,9 +35,10 @@ def continue_with_gepa(
     seed: int,
 ) -> None:
     """Start from the best of the first batch, as GEPA takes one seed. Repeats cost it nothing."""
-    run = Run.of(experiment_of(client))
+    context = context_of(experiment_of(client))
+    run = context.run
     (name,) = run.setup.texts
-    limit, asked, failures = run.rules(name).max_chars, [], []
+    limit, asked, failures = context.history.rules[name].max_chars, [], []
 
     def reflect(prompt: str) -> str:
         asked.append(prompt)
@@ -51,7 +52,7 @@ def continue_with_gepa(
             tries=1,
         )
         try:
-            (reply,) = run.caller.ask([request])
+            (reply,) = context.caller.ask([request])
         except Exception as error:  # GEPA would swallow it
             failures.append(error)
             raise

@@ -16,10 +16,10 @@ from botorch.fit import fit_gpytorch_mll
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from ax_elicit import LLM, Text, TextArmAdapter
+from ax_elicit.models.gp import TextGP
+from ax_elicit.models.similarity import similarity
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.records import digest
-from ax_elicit.space.gp import TextGP
-from ax_elicit.space.similarity import similarity
+from ax_elicit.state.records import digest
 from benchmarks.runner import run_all
 from benchmarks.search import new_client
 from benchmarks.simulated import SimulatedLLM

@@ -1,8 +1,9 @@
 """A simulated world: texts with hidden traits, and an imperfect LLM that works on them.
 
-A text's trait is how often it has the trait's word, over `LEVELS`. The LLM reads the package's real
-instructions. It names traits at random, rates and writes with noise, and does not reason about
-scores, so this world supports no claim against methods that rely on an LLM's reasoning.
+A text's trait is how often it has the trait's word, over `LEVELS`. The LLM answers from a request's
+fields and schema, whatever its wording. It names traits at random, rates and writes with noise, and
+does not reason about scores, so this world supports no claim against methods that rely on an
+LLM's reasoning.
 """
 
 import json
@@ -12,15 +13,16 @@ from collections.abc import Mapping, Sequence
 
 from ax.core.llm_provider import LLMMessage
 
-from ax_elicit.records import digest
+from ax_elicit.llm.backend import TURN
+from ax_elicit.state.records import digest
 from ax_elicit.writing.judge import STANDARDS
+from benchmarks.fields import fields_of
 
 TRAITS = ("politely", "briefly", "stepwise", "formally", "warmly", "boldly")
 LEVELS = 8
 IDEAL = {"politely": 0.875, "briefly": 0.125, "stepwise": 0.75}
 FILLER = ["read", "the", "request", "and", "then", "answer", "with", "care", "for", "customer"]
 SEED = "Route this ticket politely politely politely stepwise stepwise briefly: {ticket}"
-STRING = r'"(?:[^"\\]|\\.)*"'
 
 
 def traits(text: str) -> dict[str, float]:
@@ -32,11 +34,6 @@ def score(text: str, ideal: Mapping[str, float] = IDEAL) -> float:
     return 1 - sum((traits(text)[trait] - value) ** 2 for trait, value in ideal.items())
 
 
-def strings(pattern: str, text: str) -> list[str]:
-    """The JSON values that follow `pattern` at the start of a line."""
-    return [json.loads(found) for found in re.findall(rf"^{pattern}({STRING}|\[.*\])", text, re.M)]
-
-
 class SimulatedLLM:
     """An Ax `LLMProvider`. The same request always gets the same reply."""
 
@@ -46,7 +43,7 @@ class SimulatedLLM:
 
     def generate(self, messages: Sequence[LLMMessage], **arguments) -> LLMMessage:
         schema = arguments["response_format"]["json_schema"]["schema"]
-        reply = self.answer(messages[-1].content, schema)
+        reply = self.answer(TURN.join(message.content for message in messages), schema)
         return LLMMessage("assistant", json.dumps(reply))
 
     def asked(self, kind: str) -> list[str]:
@@ -64,7 +61,7 @@ class SimulatedLLM:
         return getattr(self, kind)(text, properties, random.Random(digest(self.seed, text)))
 
     def define(self, text: str, properties: dict, rng: random.Random) -> dict:
-        used = strings(r'\{"name": ', text)
+        used = fields_of(text)["current"]
         count = rng.randint(properties["features"]["minItems"], properties["features"]["maxItems"])
         wording = rng.randrange(1000)  # a trait that comes back is worded anew, and rated anew
         unused = [trait for trait in TRAITS if trait not in used]
@@ -81,25 +78,25 @@ class SimulatedLLM:
         }
 
     def rate(self, text: str, properties: dict, rng: random.Random) -> dict:
-        names = strings(r"\d+\. ", text)
+        names = fields_of(text)["features"]
 
         def row(rated: str) -> list[float]:
             values = traits(re.sub(r"^(Replaced|Removed): .*$", "", rated, flags=re.M))
             noisy = (values.get(name, 0.5) + rng.gauss(0, self.rate_noise) for name in names)
             return [round(min(max(value, 0), 1), 2) for value in noisy]
 
-        rated = list(enumerate(strings(r"text_\d+: ", text), 1))
+        rated = list(enumerate(fields_of(text)["texts"], 1))
         reply = {f"text_{i}": row(view) for i, view in rated}
         reply |= {f"rule_{i}": self.verdict(text, view) for i, view in rated}
         return {key: reply[key] for key in properties}
 
     def judge(self, text: str, properties: dict, rng: random.Random) -> dict:
-        verdicts = [self.verdict(text, view) for view in strings(r"text_\d+: ", text)]
+        verdicts = [self.verdict(text, view) for view in fields_of(text)["texts"]]
         return dict(zip(properties, verdicts, strict=True))
 
     def verdict(self, text: str, view: str) -> int:
         """A user's rule is broken by a text that has the rule's last word."""
-        rules = [rule for rule in strings(r"Rule \d+: ", text) if rule not in STANDARDS]
+        rules = [rule for rule in fields_of(text).get("rules", ()) if rule not in STANDARDS]
         return next((i for i, r in enumerate(rules, 1) if r.rstrip(".").split()[-1] in view), 0)
 
     def sample(self, text: str, properties: dict, rng: random.Random) -> dict:
@@ -132,20 +129,16 @@ class SimulatedLLM:
         return dict.fromkeys(properties, "A note.") | {"texts": texts}
 
     def draft(self, text: str, rng: random.Random) -> str | dict:
-        sections = strings(r"\d+: ", text)
-        parent = "".join(sections or strings("The text to start from: ", text))
+        fields = fields_of(text)
+        sections, needed = fields.get("sections"), fields.get("needed", [])
+        parent = "".join(map(str.strip, sections or ())) or fields.get("parent")
         wanted = traits(parent) if parent else {t: rng.betavariate(2, 3) for t in TRAITS}
-        aims = re.findall(rf"^- ({STRING}) (?:is \S+ and should be )?(\d\.\d\d)", text, re.M)
-        wanted |= {json.loads(name): float(value) for name, value in aims}
+        wanted |= fields.get("aims", {})
         words = rng.choices(FILLER, k=6)
         for trait in TRAITS:
             level = round(LEVELS * (wanted[trait] + rng.gauss(0, self.write_noise)))
             words += [trait] * min(max(level, 0), LEVELS)
-        limit = re.search(r"^- Stay within (\d+) characters", text, re.M)
-        needed = strings("- Include this passage word for word: ", text)
-        for placeholders in strings("- Include these placeholders, spelled exactly so: ", text):
-            needed = placeholders + needed
-        while words and limit and len(" ".join(words + needed)) >= int(limit[1]):
+        while words and len(" ".join(words + needed)) >= fields.get("max_chars", 1000):
             words.pop(rng.randrange(len(words)))
         if sections:  # all traits live in one section
             style = next((i for i, s in enumerate(sections, 1) if s.startswith("Style:")), 1)

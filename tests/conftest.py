@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from ax_elicit.llm import retries
 from benchmarks.simulated import SimulatedLLM
+from tests.helpers import ROOT
 from tests.server import Server
 
 os.environ["TESTENV"] = "1"  # Ax then raises where it would only warn of a corrupt SQL store
@@ -28,6 +29,8 @@ def isolated(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setattr(retries, "_BACKOFF", tenacity.wait_fixed(0.01))
     monkeypatch.setattr(retries, "_SLOW_BACKOFF", tenacity.wait_fixed(0.01))
+    paths = [ROOT, ROOT / "tests/site", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, filter(None, paths))))
     monkeypatch.setattr(db, "SESSION_FACTORY", None)  # Ax's one connection for the process
 
 

@@ -1,3 +1,6 @@
+import json
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from ax.api.client import Client
@@ -5,6 +8,8 @@ from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 from ax.service.ax_client import AxClient, ObjectiveProperties
 
 import ax_elicit
+from ax_elicit.core.method import SurrogateSettings
+from ax_elicit.methods import Paper, register
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.writing.text import canonical
 from benchmarks.simulated import score
@@ -82,3 +87,22 @@ def all_texts(client):
 
 def distinct(texts):
     return len(set(map(canonical, texts))) == len(texts)
+
+
+def strings(pattern, text):
+    """The JSON values that follow `pattern` at the start of a request's line."""
+    value = r'"(?:[^"\\]|\\.)*"|\[.*\]'
+    return [json.loads(found) for found in re.findall(rf"^{pattern}({value})", text, re.M)]
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class QuickPaper(Paper):
+    """The paper's requests, without the minutes that its fits take over a test suite."""
+
+    name = "quick paper"
+    refits = False
+
+    @property
+    def surrogate_settings(self):
+        return SurrogateSettings(wording=False, rating_batch=self.rating_batch)

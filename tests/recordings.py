@@ -10,7 +10,7 @@ import sys
 
 from ax.core.llm_provider import LLMMessage
 
-from ax_elicit.records import digest
+from ax_elicit.state.records import digest
 from benchmarks.simulated import SimulatedLLM, score
 from tests.helpers import MODEL, ROOT, TEMPERATURE, new_client, play, prompt
 

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ax_elicit import LLM
 from ax_elicit.llm import EXAMPLE_MODEL
+from ax_elicit.llm.backend import TURN
 from benchmarks.simulated import SimulatedLLM
 
 KEY = "sk-loopback-0123456789"
@@ -130,16 +131,17 @@ def schema_of(body, text):
         return body["tools"][0]["input_schema"]
     if output := body.get("output_format") or body.get("output_config", {}).get("format"):
         return with_counts(output["schema"])
-    return json.loads(text.rpartition("must fit this JSON schema: ")[2])
+    return json.loads("{" + text.rpartition("\n")[2].partition("{")[2])
 
 
 def text_of(body):
     if "prompt" in body:
         return body["prompt"].removeprefix("### User:\n").removesuffix("\n\n")
-    content = (
-        body["contents"][-1]["parts"] if "contents" in body else body["messages"][-1]["content"]
-    )
-    return content if isinstance(content, str) else content[0]["text"]
+    turns = body["contents"] if "contents" in body else body["messages"]
+    contents = [
+        turn.get("parts") or turn["content"] for turn in turns if turn.get("role") != "system"
+    ]
+    return TURN.join(c if isinstance(c, str) else c[0]["text"] for c in contents)
 
 
 class Handler(BaseHTTPRequestHandler):

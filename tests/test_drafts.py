@@ -9,8 +9,19 @@ from ax_elicit import ElicitWarning, Text
 from ax_elicit.analysis.progress import Verdict
 from ax_elicit.writing.judge import LocalJudge, Verdicts
 from ax_elicit.writing.rules import Rules
-from benchmarks.simulated import long_prompt, strings
-from tests.helpers import ROOT, SEED, ask, configure, new_client, play, prompt, tell, texts_of
+from benchmarks.simulated import long_prompt
+from tests.helpers import (
+    ROOT,
+    SEED,
+    ask,
+    configure,
+    new_client,
+    play,
+    prompt,
+    strings,
+    tell,
+    texts_of,
+)
 
 CASES = json.loads((ROOT / "tests/fixtures/drafts.json").read_text())
 #: The cases that no parser can tell, with a word of the standard that each breaks.

@@ -14,10 +14,11 @@ from ax.core.llm_provider import LLMMessage
 
 import ax_elicit
 from ax_elicit import LLM, ElicitError, ElicitWarning, LLMError, SpendLimitError
-from ax_elicit.records import digest
+from ax_elicit.state.records import digest
 from benchmarks.simulated import SimulatedLLM
 from tests.helpers import (
     SEED,
+    QuickPaper,
     all_texts,
     ask,
     configure,
@@ -88,12 +89,15 @@ def test_independent_requests_run_concurrently():
     class Meeting(SimulatedLLM):
         together = threading.Barrier(5, timeout=60)
 
-        def write(self, text, *arguments):
-            if "Improve on it" in text:
-                self.together.wait()
-            return super().write(text, *arguments)
+        met = 0
 
-    assert len(play(new_client(Meeting()), 2)) == 10
+        def define(self, *arguments):
+            self.together.wait()
+            self.met += 1
+            return super().define(*arguments)
+
+    play(new_client(llm := Meeting(), method=QuickPaper(drafts=1, refinements=0)), 2)
+    assert llm.met == 5
 
 
 @pytest.mark.parametrize("refused", ["temperature", "schema"])

@@ -16,10 +16,11 @@ from ax.generation_strategy.transition_criterion import MinTrials
 
 import ax_elicit
 from ax_elicit import ElicitError, WarmStartNode
+from ax_elicit.core.ordinary import Dimension
 from ax_elicit.errors import ElicitWarning
-from ax_elicit.llambo.problem import Dimension
-from ax_elicit.llambo.surrogate import by_expected_improvement
 from ax_elicit.methods import LLAMBO, Elicit
+from ax_elicit.methods.llambo import problem
+from ax_elicit.methods.llambo.surrogate import by_expected_improvement
 from tests.helpers import (
     MODEL,
     TASK,
@@ -158,8 +159,8 @@ def test_a_surrogate_with_no_valid_reply_does_not_stop_the_search(llm):
 
 
 def test_a_value_on_a_grid_need_not_have_its_rounding_error():
-    assert Dimension("x", values=[0.1, 0.1 + 0.2]).read(0.3) == 0.1 + 0.2
-    assert Dimension("x", values=[0.0, 1.0]).read(True) is None
+    assert problem._read(Dimension("x", values=[0.1, 0.1 + 0.2]), 0.3) == 0.1 + 0.2
+    assert problem._read(Dimension("x", values=[0.0, 1.0]), True) is None
 
 
 def test_requests_a_trial(llm):
@@ -193,7 +194,7 @@ def test_the_default_asks_for_the_optimum_and_names_no_score(llm):
     asked = llm.asked("sample")[-1].partition("Propose")[2]
     assert "best of all" in asked
     assert "score" not in asked
-    with pytest.raises(ElicitError, match="alpha must be at least 0"):
+    with pytest.raises(ElicitError, match="alpha must be a number of at least 0"):
         LLAMBO(alpha=-0.1)
 
 

@@ -197,7 +197,7 @@ def test_an_experiment_needs_an_objective(llm):
         (lambda llm: new_client(llm, []), "no text to optimize"),
         (lambda llm: new_client(llm, ["prompt"]), "list of ax_elicit.Text"),
         (lambda llm: new_client(llm, [prompt(), prompt()]), "Two texts"),
-        (lambda llm: new_client(llm, method="magic"), "one of 'elicit'"),
+        (lambda llm: new_client(llm, method="magic"), "one of .*'elicit'"),
         (lambda llm: new_client(llm, batch_size=0), "batch_size"),
         (lambda llm: new_client(llm, task=""), "task"),
         (lambda llm: ax_elicit.methods.Paper(drafts=0), "drafts"),

@@ -4,20 +4,34 @@ import json
 import random
 import re
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from ax.generators.torch.botorch_modular import acquisition
+from botorch.acquisition import qLogNoisyExpectedImprovement
+from gpytorch.kernels import MaternKernel
+from scipy.spatial.distance import cdist
 
 import ax_elicit
-from ax_elicit.history import sample_history
-from ax_elicit.methods import Elicit, Paper
-from ax_elicit.space import gp, selection
-from benchmarks.simulated import SimulatedLLM, score, strings
+from ax_elicit import ElicitError
+from ax_elicit.methods import METHODS, OPRO, Elicit, Method, Order, Paper, register
+from ax_elicit.models import gp, kernel
+from ax_elicit.space import selection
+from ax_elicit.writing.brief import sample_history
+from benchmarks.simulated import SimulatedLLM, score
 from tests import recordings
-from tests.helpers import ask, distinct, new_client, play, prompt, tell, texts_of
-
-#: The paper's requests, without the minutes that its fits take over a test suite.
-QUICK = {"exact_fits": False}
+from tests.helpers import (
+    QuickPaper,
+    ask,
+    distinct,
+    new_client,
+    play,
+    prompt,
+    strings,
+    tell,
+    texts_of,
+)
 
 
 def steps(client, round):
@@ -52,7 +66,7 @@ def test_a_round_of_the_paper_makes_the_published_requests(llm):
 
 def test_refinement_names_the_largest_gap_first_and_stops_at_the_tolerance():
     llm = SimulatedLLM(write_noise=0.6)
-    ask(with_history(llm, 12, method=Paper(**QUICK)))
+    ask(with_history(llm, 12, method=QuickPaper()))
     gaps = [re.findall(r"is (\S+) and should be (\d\.\d\d)", text) for text in llm.asked("write")]
     gaps = [[abs(float(now) - float(wanted)) for now, wanted in one] for one in gaps if one]
     assert gaps
@@ -64,7 +78,7 @@ def test_refinement_names_the_largest_gap_first_and_stops_at_the_tolerance():
 def test_the_ablations_are_settings():
     def run(**ablation):
         llm = SimulatedLLM(write_noise=0.6)
-        client = new_client(llm, method=Paper(**QUICK, **ablation))
+        client = new_client(llm, method=QuickPaper(**ablation))
         play(client, 3)
         return llm, steps(client, 2)
 
@@ -74,7 +88,7 @@ def test_the_ablations_are_settings():
     assert not any("text_2" in text for text in run(rating_batch=1)[0].asked("rate"))
 
 
-@pytest.mark.parametrize("method", [Elicit, lambda **s: Paper(**QUICK, refinements=1, **s)])
+@pytest.mark.parametrize("method", [Elicit, lambda **s: QuickPaper(refinements=1, **s)])
 def test_the_loop_beats_the_no_bo_ablation(method):
     def mean_score(bo, seed):
         client = new_client(SimulatedLLM(seed), method=method(bo=bo), random_seed=seed)
@@ -85,7 +99,7 @@ def test_the_loop_beats_the_no_bo_ablation(method):
     assert sum(gain > 0 for gain in gains) >= 3
 
 
-@pytest.mark.parametrize("method", ["elicit", Paper(**QUICK)])
+@pytest.mark.parametrize("method", ["elicit", QuickPaper()])
 def test_no_rating_request_holds_a_score(method):
     def first_ratings(scores):
         llm = SimulatedLLM()
@@ -145,7 +159,11 @@ def test_closed_form_leave_one_out_equals_leaving_one_out():
     rng = np.random.default_rng(0)
     X, y = rng.random((9, 2)), rng.normal(size=9)
     y = (y - y.mean()) / y.std()
-    K = gp.FEATURES * selection.rbf(X) + (gp.PECULIAR + gp.NOISE) * np.eye(9) + 10
+    K = (
+        np.exp(-cdist(X, X, "sqeuclidean"))
+        + (kernel.WORDING + kernel.PECULIAR + gp.NOISE) * np.eye(9)
+        + 10
+    )
     rests = [np.delete(np.arange(9), i) for i in range(9)]
     ours = [K[i, r] @ np.linalg.solve(K[np.ix_(r, r)], y[r]) for i, r in enumerate(rests)]
     expected = np.sum((y - ours) ** 2) / np.sum((y - [y[r].mean() for r in rests]) ** 2)
@@ -187,3 +205,79 @@ def test_a_seeded_run_makes_the_recorded_requests_and_arms(method):
     replayed = recordings.run(method, recorded["replies"])
     assert replayed["replies"] == recorded["replies"]
     assert replayed["arms"] == [pytest.approx(arm, abs=1e-4) for arm in recorded["arms"]]
+
+
+def test_the_paper_has_the_published_kernel_and_optimizer(llm, monkeypatch):
+    searches, optimize = [], acquisition.optimize_acqf
+
+    def watched(acq_function, **options):
+        searches.append((acq_function, options))
+        return optimize(acq_function=acq_function, **options)
+
+    monkeypatch.setattr(acquisition, "optimize_acqf", watched)
+    ask(
+        with_history(llm, 4, method=Paper(feature_sets=1, drafts=1, refinements=0), batch_size=2), 1
+    )
+    ((function, options),) = searches
+    covariance = function.model.covar_module
+    assert type(function) is qLogNoisyExpectedImprovement
+    assert (type(covariance), covariance.nu) == (MaternKernel, 2.5)
+    assert covariance.ard_num_dims == len(options["bounds"][0]) - 1  # all but the id
+    assert [options[k] for k in ("q", "num_restarts", "raw_samples", "sequential")] == [
+        2,
+        20,
+        512,
+        False,
+    ]
+
+
+def test_a_method_of_your_own_runs_saves_and_loads(llm, tmp_path):
+    @register
+    @dataclass(frozen=True, kw_only=True)
+    class Shorten(Method):
+        name = "shorten"
+        words: tuple[int, int] = (5, 20)
+
+        def plan(self, history, context, n):
+            def orders(name):
+                best = history.leaders(name)[0]
+                return [Order(f"Use {self.words} words.", "shorten", n, n, parent=best)]
+
+            return context.write(orders, n)
+
+    path, client = tmp_path / "run.json", new_client(llm, method=Shorten(words=(1, 9)))
+    play(client, 2)
+    ax_elicit.save(client, path)
+    del METHODS["shorten"]
+    without = ax_elicit.load(path, llm=llm)
+    assert ax_elicit.best(without).parameters == ax_elicit.best(client).parameters
+    with pytest.raises(ElicitError, match="register the method 'shorten'"):
+        ask(without)
+    ax_elicit.save(without, path)
+    register(Shorten)
+    assert len(ask(ax_elicit.load(path, llm=llm))) == 5
+    assert "Use (1, 9) words." in llm.asked("write")[-1]
+    with pytest.raises(ElicitError, match="words must be a valid tuple"):
+        Shorten(words="few")
+
+
+def test_a_subclass_never_runs_under_another_name(llm):
+    class Mine(OPRO):
+        pass
+
+    with pytest.raises(ElicitError, match="Mine is not registered"):
+        new_client(llm, method=Mine())
+    with pytest.raises(ElicitError, match="name of its own"):
+        register(Mine)
+    Mine.name = "opro"
+    with pytest.raises(ElicitError, match="built-in"):
+        register(Mine)
+
+
+def test_a_small_model_behind_a_server_can_have_the_short_instructions(server):
+    client = new_client(server.llm(instructions="short"), batch_size=3)
+    assert distinct(texts_of(play(client, 2, 3)))
+    for call in (call for call in server.calls if call.kind in ("write", "define")):
+        assert [m["role"] for m in call.body["messages"]][-3:] == ["user", "assistant", "user"]
+    assert {len(call.reply["texts"]) for call in server.calls if call.kind == "write"} == {1}
+    assert server.asked("rate")

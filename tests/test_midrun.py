@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import ax_elicit
 from ax_elicit import StorageError
 from ax_elicit.api import storage
-from ax_elicit.plugin import deltas
-from ax_elicit.plugin.journal import VERSION
+from ax_elicit.state import deltas
+from ax_elicit.state.versions import VERSION
 from benchmarks.simulated import SimulatedLLM, score
 from tests.helpers import ROOT, all_texts, ask, evaluate
 from tests.test_optimize import optimize, statuses
@@ -121,7 +121,7 @@ JSON = st.recursive(
 @given(JSON, JSON)
 def test_a_delta_turns_any_snapshot_into_any_other(old, new):
     old, new = {"experiment": old}, {"experiment": new}
-    snapshot = json.loads(deltas.padded(old, deltas.delta(old, new))[0])
+    snapshot = json.loads(deltas.padded(old, "Wrapper", deltas.delta(old, new))[0])
     deltas.apply_deltas(snapshot)
     assert snapshot == new
 

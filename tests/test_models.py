@@ -7,10 +7,10 @@ from ax_elicit import LLMError
 from ax_elicit.cli import main
 from ax_elicit.llm.local import Local, hub
 from ax_elicit.methods import LLAMBO
-from ax_elicit.plugin.journal import Plan
-from ax_elicit.plugin.run import Run
-from ax_elicit.space.features import Feature
+from ax_elicit.plugin.attachment import open_run
+from ax_elicit.plugin.text_adapter import context_of
 from ax_elicit.space.ratings import EntailmentRater, Job, Ratings
+from ax_elicit.state.records import Feature, Plan
 from tests.helpers import MODEL, TEMPERATURE, distinct, new_client, play, prompt, texts_of
 
 pytestmark = [pytest.mark.models, pytest.mark.xdist_group("models")]
@@ -25,7 +25,7 @@ def test_a_round_on_real_models():
     assert len(texts) == 6
     assert distinct(texts)
     assert all(0 < len(text) <= 200 for text in texts)
-    assert Run.of(client._experiment).features("prompt")
+    assert open_run(client._experiment).features("prompt")
     usage = ax_elicit.usage(client)
     assert list(usage["step"]) == ["seed", "define", "draft"]
     assert usage["completion_tokens"].min() > 0
@@ -37,7 +37,7 @@ def test_llambo_on_a_real_model():
     client = new_client(f"local:{SMALL}", [], [TEMPERATURE, MODEL], method=method, batch_size=2)
     arms = play(client, 2, 2, lambda p: {"score": p["temperature"]})
     assert len({tuple(arm.values()) for arm in arms.values()}) == 4
-    plans = Run.of(client._experiment).journal.all(Plan)
+    plans = open_run(client._experiment).journal.all(Plan)
     assert arms[0] == plans[0].slots[0].parameters
     assert list(ax_elicit.usage(client)["step"]) == ["warm start", "sample"]
 
@@ -55,11 +55,9 @@ def test_the_rater_tells_texts_apart_and_reads_a_long_one_to_its_end():
 
 
 def test_the_rater_judges_rules():
-    run = Run.of(
-        (client := new_client("local", [prompt(rules=["Never promise a refund"])]))._experiment
-    )
+    client = new_client("local", [prompt(rules=["Never promise a refund"])])
     texts = ["Route the ticket and promise the customer a refund.", "Route the ticket politely."]
-    broken, fine = run.rules("prompt").judge(run.caller, texts)
+    broken, fine = context_of(client._experiment).judge("prompt").faults(texts)
     assert "Never promise a refund" in broken
     assert fine is None
     assert ax_elicit.usage(client).empty

@@ -6,11 +6,11 @@ import pytest
 
 import ax_elicit
 from ax_elicit import ElicitError, NoValidTextError
-from ax_elicit.methods import Paper
 from ax_elicit.writing import sections
-from benchmarks.simulated import long_prompt, score, strings
+from benchmarks.simulated import long_prompt, score
 from tests.helpers import (
     SEED,
+    QuickPaper,
     all_texts,
     ask,
     distinct,
@@ -18,6 +18,7 @@ from tests.helpers import (
     new_service,
     play,
     prompt,
+    strings,
     texts_of,
 )
 from tests.server import Say
@@ -78,7 +79,7 @@ def test_a_draft_without_a_verdict_does_not_pass(wire):
 
 
 @pytest.mark.parametrize(
-    "method", ["elicit", Paper(exact_fits=False), "ape", "opro", "promptbreeder", "textgrad"]
+    "method", ["elicit", QuickPaper(), "ape", "opro", "promptbreeder", "textgrad"]
 )
 def test_every_method_obeys_the_rules(server, method):
     def spoil(call):

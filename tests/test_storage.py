@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 
 import pandas as pd
@@ -21,9 +22,10 @@ from ax.storage.sqa_store.structs import DBSettings
 
 import ax_elicit
 from ax_elicit import ElicitError, LLMError, StorageError, Text, TextParameter
+from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.journal import Head, pack, unpack
-from ax_elicit.plugin.run import Run
+from ax_elicit.state.records import Head
+from ax_elicit.state.versions import pack, unpack
 from benchmarks.simulated import SimulatedLLM, long_prompt
 from tests.databases import postgres
 from tests.helpers import (
@@ -87,7 +89,7 @@ def assert_resumes(client, reload, server, monkeypatch):
         assert all_texts(loaded) == all_texts(client)
         assert ax_elicit.best(loaded).parameters == ax_elicit.best(client).parameters
         pd.testing.assert_frame_equal(ax_elicit.usage(loaded), ax_elicit.usage(client))
-        assert Run.of(experiment_of(loaded)).setup == Run.of(experiment_of(client)).setup
+        assert open_run(experiment_of(loaded)).setup == open_run(experiment_of(client)).setup
         sent = len(server.calls)
         if isinstance(loaded, Client):
             assert loaded.predict([{"prompt": all_texts(client)[3]}])
@@ -314,7 +316,9 @@ def test_format_version_1_opens_whole(llm, tmp_path, fixture):
     client = ax_elicit.load(copy if fixture.endswith("json") else f"sqlite:///{copy}", llm=llm)
     assert len(all_texts(client)) == 12
     assert ax_elicit.usage(client)["requests"].sum() == 22
-    assert Run.of(experiment_of(client)).setup.texts["prompt"].rules == ("Never promise a refund",)
+    assert open_run(experiment_of(client)).setup.texts["prompt"].rules == (
+        "Never promise a refund",
+    )
     assert client.predict([ax_elicit.best(client).parameters])
     assert len(ask(client, 3)) == 3
     assert not llm.requests
@@ -336,3 +340,28 @@ def test_a_second_database_is_refused_and_the_first_goes_on(llm, tmp_path, monke
     first.complete_trial(10, {"score": 1.0})
     assert experiment_of(ax_elicit.load(f"sqlite:///{files[0]}")).trials[10].status.is_completed
     assert files[1].read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("fixture", "requests"),
+    [("v1-paper", 47), ("v1-opro", 2), ("v1-llambo", 6), ("v1-settings", 15)],
+)
+def test_every_kind_of_method_opens_from_version_1_and_pays_for_nothing_again(
+    llm, fixture, requests
+):
+    path = ROOT / f"tests/fixtures/{fixture}.json"
+    assert open_run(experiment_of(ax_elicit.load(path))).setup.llm_settings.get("timeout") != 60
+    client = ax_elicit.load(path, llm=llm)
+    assert ax_elicit.usage(client)["requests"].sum() == requests
+    assert len(ask(client, 2)) == 2
+    assert not llm.requests
+    assert len(client._experiment.trials) == 6
+
+
+def test_a_copy_of_an_experiment_has_a_run_of_its_own(llm):
+    client = new_client(llm)
+    play(client, 1)
+    twin = deepcopy(client._experiment)
+    assert twin == client._experiment
+    play(client, 1)
+    assert list(ax_elicit.usage(twin)["round"].unique()) == [0]

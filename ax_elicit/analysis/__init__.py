@@ -1,6 +1,6 @@
 """Ax analyses of a run, for `client.compute_analyses`. None of them calls the LLM."""
 
-from ax_elicit.analysis.base import StoryAnalysis
+from ax_elicit.analysis.base import RunAnalysis
 from ax_elicit.analysis.features import FeatureEffects, FeatureHistory, FeatureMap
 from ax_elicit.analysis.progress import Progress, Spend, Verdict
 from ax_elicit.analysis.texts import BestDiff, Lineage
@@ -18,7 +18,7 @@ __all__ = [
 ]
 
 
-def overview(metric: str | None = None) -> list[StoryAnalysis]:
+def overview(metric: str | None = None) -> list[RunAnalysis]:
     """All of them, in reading order."""
     kinds = (
         Verdict,

@@ -17,8 +17,8 @@ from ax.core.analysis_card import AnalysisCard, AnalysisCardBase
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
-from ax_elicit.plugin.run import Run
-from ax_elicit.plugin.story import Story
+from ax_elicit.analysis.findings import Findings
+from ax_elicit.plugin.attachment import has_run
 
 BLUE, ORANGE, GREY = "#1f6fb5", "#d9730d", "#8a8f98"
 
@@ -54,7 +54,7 @@ class HTMLCard(AnalysisCard):
         return self.blob
 
 
-class StoryAnalysis(Analysis):
+class RunAnalysis(Analysis):
     """Base of our analyses. Each gives a group of cards, with one for each text where that applies.
 
     Args:
@@ -65,7 +65,7 @@ class StoryAnalysis(Analysis):
         self.metric = metric
 
     @abstractmethod
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         """The cards, or none if there is nothing to show yet."""
 
     def validate_applicable_state(
@@ -74,7 +74,7 @@ class StoryAnalysis(Analysis):
         generation_strategy: GenerationStrategy | None = None,
         adapter: Adapter | None = None,
     ) -> str | None:
-        if experiment is None or Run.find(experiment) is None:
+        if experiment is None or not has_run(experiment):
             return "This needs an experiment that ax_elicit.configure has set up."
         return None
 
@@ -85,7 +85,7 @@ class StoryAnalysis(Analysis):
         adapter: Adapter | None = None,
     ) -> AnalysisCardBase:
         assert experiment is not None  # Ax has called validate_applicable_state
-        cards = list(self.cards(Story(experiment, self.metric)))
+        cards = list(self.cards(Findings(experiment, self.metric)))
         name = type(self).__name__
         if len(cards) > 1:
             return self._create_analysis_card_group(name, None, cards)

@@ -7,49 +7,51 @@ import pandas as pd
 import plotly.graph_objects as go
 from ax.core.analysis_card import AnalysisCard
 
-from ax_elicit.analysis.base import BLUE, GREY, ORANGE, StoryAnalysis, label
-from ax_elicit.plugin.story import Story
+from ax_elicit.analysis.base import BLUE, GREY, ORANGE, RunAnalysis, label
+from ax_elicit.analysis.findings import Findings
 
 #: Features were chosen for fitting these very scores, so on pure noise too they cut the error by
 #: a few parts in the number of arms. Up to this many parts count as nothing.
 CHANCE = 5
 
 
-class FeatureEffects(StoryAnalysis):
+class FeatureEffects(RunAnalysis):
     """Today's features in words, each with its modelled effect and a 95% interval."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
-        for name in filter(story.run.features, story.texts):
-            df = story.effects(name)
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
+        for name in filter(findings.run.features, findings.texts):
+            df = findings.feature_table(name)
             df = df.assign(
                 lower=df["effect"] - 1.96 * df["sd"], upper=df["effect"] + 1.96 * df["sd"]
             )
-            error = story.feature_error(name)
+            error = findings.feature_error(name)
             subtitle = (
                 "These features predict nothing so far: they do no better than chance would."
-                if 1 - error < min(CHANCE / max(len(story.rated), 1), 0.7)
+                if 1 - error < min(CHANCE / max(len(findings.rated), 1), 0.7)
                 else f"These features cut the cross-validated error by {1 - error:.0%}."
             ) + (
-                f" An effect is the modelled change in {story.label} from a feature's lowest "
+                f" An effect is the modelled change in {findings.label} from a feature's lowest "
                 "rating to its highest. It shows an association, not a proven cause."
             )
-            if unrated := len(story.results.complete(list(story.objective))) - len(story.rated):
+            if unrated := len(findings.results.complete(list(findings.objective))) - len(
+                findings.rated
+            ):
                 subtitle += f" Arms left out until the next round rates them: {unrated}."
             df = df.sort_values("effect", key=abs, ascending=False)
             yield self._html(f"What matters in {name}", subtitle, df, "effects")
 
 
-class FeatureMap(StoryAnalysis):
+class FeatureMap(RunAnalysis):
     """Texts, and the latest round's targets and drafts, on the two features that matter most."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
-        for name in filter(story.run.features, story.texts):
-            effects = story.effects(name)
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
+        for name in filter(findings.run.features, findings.texts):
+            effects = findings.feature_table(name)
             axes = list(np.argsort(-effects["effect"].abs().fillna(0).to_numpy())[:2])
-            df = _points(story, name, axes)
+            df = _points(findings, name, axes)
             tested = df[df["kind"] == "tested"]
-            scale = {"colorscale": "Viridis", "reversescale": story.sign < 0, "size": 11}
-            scale["colorbar"] = {"title": {"text": label(story.label, 20)}, "thickness": 12}
+            scale = {"colorscale": "Viridis", "reversescale": findings.sign < 0, "size": 11}
+            scale["colorbar"] = {"title": {"text": label(findings.label, 20)}, "thickness": 12}
             markers = {
                 "tested": scale | {"color": tested["score"]},
                 "draft": {"color": GREY, "symbol": "circle-open", "size": 8},
@@ -75,15 +77,17 @@ class FeatureMap(StoryAnalysis):
             yield self._plot(f"Map of {name}", subtitle, df, figure)
 
 
-def _points(story: Story, name: str, axes: list[int]) -> pd.DataFrame:
-    view = story.run.rules(name).view
-    scores = story.trials.groupby("arm")["observed"].mean()
-    texts = [("tested", story.text(arm, name), scores[arm]) for arm in story.rated]
+def _points(findings: Findings, name: str, axes: list[int]) -> pd.DataFrame:
+    view = findings.history.rules[name].view
+    scores = findings.trials.groupby("arm")["observed"].mean()
+    texts = [("tested", findings.text(arm, name), scores[arm]) for arm in findings.rated]
     tested = {text for _, text, _ in texts}
-    slots = [slot for index, slot in story.slots(name) if index == story.rounds[-1].index]
+    slots = [
+        slot for index, slot in findings.candidates(name) if index == findings.rounds[-1].index
+    ]
     drafts = dict.fromkeys(draft.text for slot in slots for draft in slot.drafts[name])
     texts += [("draft", text, np.nan) for text in drafts if text not in tested]
-    ratings = story.ratings(name, [text for _, text, _ in texts])
+    ratings = findings.ratings(name, [text for _, text, _ in texts])
     points = [
         (k, view(text), score, row) for (k, text, score), row in zip(texts, ratings, strict=True)
     ]
@@ -92,16 +96,16 @@ def _points(story: Story, name: str, axes: list[int]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["kind", "text", "score", "x", "y"]).dropna(subset="x")
 
 
-class FeatureHistory(StoryAnalysis):
+class FeatureHistory(RunAnalysis):
     """How features came and went, and each round's error against the mean predictor."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         from plotly.subplots import make_subplots
 
-        for name in story.texts:
+        for name in findings.texts:
             rows = [
                 (r.index, feature.name, r.spaces[name].error)
-                for r in story.rounds
+                for r in findings.rounds
                 if name in r.spaces
                 for feature in r.spaces[name].features
             ]

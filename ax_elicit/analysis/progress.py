@@ -7,22 +7,26 @@ import pandas as pd
 import plotly.graph_objects as go
 from ax.core.analysis_card import AnalysisCard
 
-from ax_elicit.analysis.base import BLUE, ORANGE, StoryAnalysis, label, number
-from ax_elicit.llm import Spent
+from ax_elicit.analysis.base import BLUE, ORANGE, RunAnalysis, label, number
+from ax_elicit.analysis.findings import Findings
 from ax_elicit.llm.spend import spend_table
-from ax_elicit.plugin.story import Story
+from ax_elicit.state.records import Spent
 
 
-def verdict(story: Story) -> str:
+def verdict(findings: Findings) -> str:
     """What the data says about the winner, in words."""
-    best = story.best
+    best = findings.best
     low, high = (number(end, signed=True) for end in best.lift_interval)
-    is_status_quo = story.standings.baseline == story.results.status_quo
+    is_status_quo = findings.standings.baseline == findings.results.status_quo
     baseline = (
-        "the status quo" if is_status_quo else "the first seed" if story.texts else "the first arm"
+        "the status quo"
+        if is_status_quo
+        else "the first seed"
+        if findings.texts
+        else "the first arm"
     )
     lift = f"{number(best.lift, signed=True)} (95% interval {low} to {high})"
-    if best.arm_name == story.standings.baseline:
+    if best.arm_name == findings.standings.baseline:
         words = f"Nothing has beaten {baseline} yet."
     elif best.lift_interval[0] > 0:
         words = f"The winner beats {baseline}, with a lift of {lift}."
@@ -35,36 +39,36 @@ def verdict(story: Story) -> str:
         )
     if best.feasible < 0.9:
         words += f" It meets the constraints with a probability of only {best.feasible:.0%}."
-    modelled, faults = story.standings.table["modelled"], story.standings.faults
+    modelled, faults = findings.standings.table["modelled"], findings.standings.faults
     if (top := modelled.idxmax()) in faults and best.arm_name not in faults:
         words += f" The highest score is that of arm {top}, whose {faults[top]}."
     return f"{words} {best.caveat}" if best.caveat else words
 
 
-class Verdict(StoryAnalysis):
+class Verdict(RunAnalysis):
     """The arm to ship, and whether the data can tell it from the baseline."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
-        if not story.has_results:
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
+        if not findings.has_results:
             return
-        title = f"The best arm for {story.label}"
-        yield self._html(title, verdict(story), pd.DataFrame([asdict(story.best)]), "verdict")
+        title = f"The best arm for {findings.label}"
+        yield self._html(title, verdict(findings), pd.DataFrame([asdict(findings.best)]), "verdict")
 
 
-class Progress(StoryAnalysis):
+class Progress(RunAnalysis):
     """Each trial's score, with the estimate of its arm's true score and a 95% interval."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
-        if not story.has_results:
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
+        if not findings.has_results:
             return
-        table = story.standings.table
-        df = story.trials.dropna(subset="observed").join(table[["modelled", "sd"]], on="arm")
-        eligible = df["modelled"].where(df["arm"].isin(story.standings.contenders.index))
+        table = findings.standings.table
+        df = findings.trials.dropna(subset="observed").join(table[["modelled", "sd"]], on="arm")
+        eligible = df["modelled"].where(df["arm"].isin(findings.standings.contenders.index))
         df = df.assign(
-            modelled=story.sign * df["modelled"], best=story.sign * eligible.cummax().ffill()
+            modelled=findings.sign * df["modelled"], best=findings.sign * eligible.cummax().ffill()
         )
         hover = [
-            "<br>".join(label(f"{k}: {v}") for k, v in story.results.parameters(arm).items())
+            "<br>".join(label(f"{k}: {v}") for k, v in findings.results.parameters(arm).items())
             for arm in df["arm"]
         ]
         points = {"x": df["trial"], "mode": "markers", "hovertext": hover}
@@ -86,17 +90,17 @@ class Progress(StoryAnalysis):
             mode="lines",
             line={"color": ORANGE, "shape": "hv"},
         )
-        figure.update_layout(xaxis_title="trial", yaxis_title=label(story.label))
-        better = "Higher" if story.sign > 0 else "Lower"
+        figure.update_layout(xaxis_title="trial", yaxis_title=label(findings.label))
+        better = "Higher" if findings.sign > 0 else "Lower"
         subtitle = f"{better} is better. Modelled scores use all results, and have 95% intervals."
-        yield self._plot(f"Progress of {story.label}", subtitle, df, figure)
+        yield self._plot(f"Progress of {findings.label}", subtitle, df, figure)
 
 
-class Spend(StoryAnalysis):
+class Spend(RunAnalysis):
     """Requests, tokens and cost by step. The card's data frame has them by round as well."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
-        df = spend_table(story.run.journal.all(Spent))
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
+        df = spend_table(findings.run.journal.all(Spent))
         if df.empty:
             return
         steps = (

@@ -11,26 +11,26 @@ from plotly.offline import get_plotlyjs
 from ax_elicit.analysis import Lineage, Spend, overview
 from ax_elicit.analysis.base import templates
 from ax_elicit.analysis.features import FeatureHistory
+from ax_elicit.analysis.findings import Findings
 from ax_elicit.errors import StorageError
 from ax_elicit.plugin.clients import AnyClient, experiment_of
-from ax_elicit.plugin.story import Story
 
 
 def report(client: "AnyClient | Experiment", path: str | os.PathLike[str]) -> None:
     """Write one HTML file that opens offline. It never calls the LLM."""
-    first = Story(experiment_of(client))
+    first = Findings(experiment_of(client))
     others = [next(iter(weights)) for weights in first.results.goal.objectives[1:]]
-    stories = [first, *(Story(experiment_of(client), metric) for metric in others)]
+    views = [first, *(Findings(experiment_of(client), metric) for metric in others)]
     cards = [
         (card, _body(card))
         for analysis in overview()
-        for story in (
-            stories[:1] if isinstance(analysis, FeatureHistory | Lineage | Spend) else stories
+        for findings in (
+            views[:1] if isinstance(analysis, FeatureHistory | Lineage | Spend) else views
         )
-        for card in analysis.cards(story)
+        for card in analysis.cards(findings)
     ]
     page = templates().get_template("report.html")
-    html = page.render(story=first, cards=cards, plotly=get_plotlyjs())
+    html = page.render(findings=first, cards=cards, plotly=get_plotlyjs())
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(html, encoding="utf-8", errors="replace")

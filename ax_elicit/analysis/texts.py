@@ -6,23 +6,23 @@ from collections.abc import Iterator
 import pandas as pd
 from ax.core.analysis_card import AnalysisCard
 
-from ax_elicit.analysis.base import StoryAnalysis
-from ax_elicit.plugin.story import Story
+from ax_elicit.analysis.base import RunAnalysis
+from ax_elicit.analysis.findings import Findings
 
 #: A word, or a single character of a script without spaces, with the space after it.
 _WORD = re.compile(r"(?:[\u2e80-\u9fff]|\w+|\S)\s*|\s+")
 
 
-class BestDiff(StoryAnalysis):
+class BestDiff(RunAnalysis):
     """A word-level diff of the best text against the baseline's."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         from rapidfuzz.distance import Indel
 
-        for name in story.texts if story.has_results else ():
+        for name in findings.texts if findings.has_results else ():
             old, new = (
                 _WORD.findall(str(arm[name]))
-                for arm in (story.best.baseline, story.best.parameters)
+                for arm in (findings.best.baseline, findings.best.parameters)
             )
             if old == new:
                 continue
@@ -40,15 +40,17 @@ class BestDiff(StoryAnalysis):
             yield self._html(f"What changed in {name}", subtitle, df, "diff")
 
 
-class Lineage(StoryAnalysis):
+class Lineage(RunAnalysis):
     """Each trial's text, its parent, and the reason that it was proposed."""
 
-    def cards(self, story: Story) -> Iterator[AnalysisCard]:
-        for name in story.texts if len(story.trials) else ():
-            df = story.trials.assign(text=[story.text(arm, name) for arm in story.trials["arm"]])
+    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
+        for name in findings.texts if len(findings.trials) else ():
+            df = findings.trials.assign(
+                text=[findings.text(arm, name) for arm in findings.trials["arm"]]
+            )
             origins = {
                 draft.text: (index, draft)
-                for index, slot in reversed(list(story.slots(name)))
+                for index, slot in reversed(list(findings.candidates(name)))
                 for draft in slot.drafts[name]
             }
             first = df.groupby("text")["trial"].min()
@@ -62,10 +64,10 @@ class Lineage(StoryAnalysis):
                 else:
                     rows.append((None, None, "supplied"))
             df[["round", "parent", "reason"]] = pd.DataFrame(rows, dtype=object)
-            views = [story.run.rules(name).view(text) for text in df["text"]]
-            winner = story.best.arm_name if story.has_results else None
+            views = [findings.history.rules[name].view(text) for text in df["text"]]
+            winner = findings.best.arm_name if findings.has_results else None
             subtitle = "The parent is the trial whose text the LLM started from."
-            fields = {"views": views, "winner": winner, "score": story.label}
+            fields = {"views": views, "winner": winner, "score": findings.label}
             yield self._html(
                 f"Every {name}, and where it came from", subtitle, df, "lineage", **fields
             )

@@ -5,9 +5,11 @@ from typing import Any
 from ax.api.client import Client
 
 from ax_elicit.api.failures import is_refunded
+from ax_elicit.core.results import Results
+from ax_elicit.models.standings import Standings
+from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.recommend import Standings
-from ax_elicit.plugin.results import Results
+from ax_elicit.plugin.reading import read_history, read_results
 
 #: Below this budget, no evaluation is spent on finding out whether scores are noisy.
 PROBE_FROM = 20
@@ -27,7 +29,7 @@ class Confirmation:
         return sum(not (trial.status.is_abandoned or is_refunded(trial)) for trial in trials)
 
     def new_arms_left(self) -> int:
-        results = Results(self._experiment)
+        results = read_results(self._experiment)
         reserve = 0
         if results.can_model:
             reserve = self._confirm or 0
@@ -47,9 +49,11 @@ class Confirmation:
 
     def leaders(self, count: int) -> list[dict[str, Any]]:
         """Up to `count` arms that are not running and whose true score may well be the best."""
-        results = Results(self._experiment)
+        run = open_run(self._experiment)
+        history = read_history(self._experiment, run)
+        results = history.results
         objectives = results.goal.objectives
-        table = Standings(results, objectives[self.spent() % len(objectives)]).contenders
+        table = Standings(run, history, objectives[self.spent() % len(objectives)]).contenders
         running = [
             self._experiment.trials[i].arms[0].name for i in self._experiment.running_trial_indices
         ]

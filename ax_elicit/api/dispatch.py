@@ -13,10 +13,10 @@ from ax.api.client import Client
 from ax.core.types import TParameterization
 
 from ax_elicit.api.storage import RunFile
+from ax_elicit.core.evaluation import Evaluation
 from ax_elicit.errors import ElicitError
-from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.evaluation import Evaluation
-from ax_elicit.plugin.goal import Goal
+from ax_elicit.plugin.clients import complete, experiment_of
+from ax_elicit.plugin.reading import read_goal
 
 logger = logging.getLogger("ax_elicit")
 
@@ -49,7 +49,7 @@ class Dispatcher:
         self.failed_since_success: set[int] = set()
         self._client = client
         self._experiment = experiment_of(client)
-        self._objectives = Goal(self._experiment).metrics
+        self._objectives = read_goal(self._experiment).metrics
         self._evaluate = evaluate
         self._executor = executor
         dask: Any = getattr(executor, "_client", executor)
@@ -136,7 +136,7 @@ class Dispatcher:
     def _tell(self, index: int) -> None:
         del self._futures[index]
         if evaluation := self._unsaved.get(index):
-            evaluation.tell(self._client, index)
+            complete(self._client, index, evaluation)
             if evaluation.error is None:
                 self.failed_since_success.clear()
             else:

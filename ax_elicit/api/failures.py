@@ -55,12 +55,16 @@ class Failures:
             if index > latest or index in self._dispatcher.failed_since_success
         ]
 
-    def in_doubt(self) -> bool:
-        """Whether nothing new should start, as a batch has failed, or two retests."""
+    def in_doubt(self, ending: bool) -> bool:
+        """Whether nothing new should start, as a batch has failed, or two retests.
+
+        If the run is `ending`, the smallest batch is enough.
+        """
         streak = self._streak()
         worked = {trial.arms[0].name for trial in self._experiment.completed_trials}
         relapses = sum(trial.arms[0].name in worked for trial in streak)
-        return len(streak) >= (self._batch if worked else 1) or relapses > 1
+        batch = SMALLEST_BATCH if ending else self._batch
+        return len(streak) >= (batch if worked else 1) or relapses > 1
 
     def check(self, affordable: bool) -> dict[str, Any]:
         """The arm with which to check an evaluator that is in doubt.

@@ -19,14 +19,14 @@ from ax_elicit.api.dispatch import Dispatcher
 from ax_elicit.api.failures import Failures
 from ax_elicit.api.setup import configure
 from ax_elicit.api.storage import RunFile, load
+from ax_elicit.core.setup import Setup
 from ax_elicit.errors import ElicitError, StorageError, require_count
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
+from ax_elicit.plugin.attachment import has_run, open_run
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.goal import Goal
 from ax_elicit.plugin.parameter import TextParameter
-from ax_elicit.plugin.run import Run
-from ax_elicit.plugin.setup import Setup
+from ax_elicit.plugin.reading import read_goal
 from ax_elicit.writing.text import Text
 
 
@@ -87,8 +87,8 @@ def optimize(
         resumed = _resume(file) if file and file.path.exists() else None
         texts = list(texts) if isinstance(texts, Iterable) else texts
         fresh, client = client, resumed or client
-        earlier = Run.find(experiment_of(client))
-        old = earlier.setup if earlier else None
+        experiment = experiment_of(client)
+        old = open_run(experiment).setup if has_run(experiment) else None
         configure(
             client,
             task=task,
@@ -120,7 +120,7 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
             if dispatcher.running:
                 dispatcher.collect()
             left = budget.max_trials - budget.spent()
-            if failures.in_doubt():
+            if failures.in_doubt(ending=left <= 0):
                 if not dispatcher.running:
                     client.attach_trial(failures.check(affordable=left > 0))
                 continue
@@ -143,7 +143,9 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
 
 def _set_baseline(client: Client) -> None:
     experiment = experiment_of(client)
-    constraints = Goal(experiment).config.all_constraints
+    constraints = (
+        experiment.optimization_config.all_constraints if experiment.optimization_config else []
+    )
     if experiment.status_quo is None and any(c.relative for c in constraints):
         experiment.status_quo = experiment.trials[0].arms[0]
 
@@ -157,7 +159,7 @@ def _resume(file: RunFile) -> Client:
 
 def _require_same(fresh: Client, resumed: Client, old: Setup | None) -> None:
     wanted, stored = experiment_of(fresh), experiment_of(resumed)
-    new = Run.of(stored).setup
+    new = open_run(stored).setup
     if old and old.task != new.task:
         before, after = ({s for text in x.texts.values() for s in text.seeds} for x in (old, new))
         if not before & after:
@@ -168,7 +170,7 @@ def _require_same(fresh: Client, resumed: Client, old: Setup | None) -> None:
     texts = {name for name, p in stored.parameters.items() if isinstance(p, TextParameter)}
     now, then = (
         [
-            str(Goal(e)),
+            str(read_goal(e)),
             *sorted(str(p) for name, p in e.parameters.items() if name not in texts),
             *sorted(map(str, e.search_space.parameter_constraints)),
         ]

@@ -5,13 +5,13 @@ import warnings
 import pandas as pd
 from ax.core.experiment import Experiment
 
+from ax_elicit.analysis.findings import Findings
 from ax_elicit.errors import ElicitError, ElicitWarning
-from ax_elicit.llm import Spent
 from ax_elicit.llm.spend import spend_table
+from ax_elicit.models.standings import Best
+from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import AnyClient, experiment_of
-from ax_elicit.plugin.recommend import Best
-from ax_elicit.plugin.run import Run
-from ax_elicit.plugin.story import Story
+from ax_elicit.state.records import Spent
 
 
 def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
@@ -22,16 +22,16 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
     Args:
         metric: With several objectives, the one to choose by.
     """
-    story = Story(experiment_of(client), metric)
-    goal = story.results.goal
+    findings = Findings(experiment_of(client), metric)
+    goal = findings.results.goal
     if metric is None and len(goal.objectives) > 1:
         raise ElicitError(
             f"Choose the objective to go by, as best(client, metric=...) with one of "
             f"{goal.metrics}. get_pareto_frontier shows the trade-offs."
         )
-    if story.best.caveat:
-        warnings.warn(story.best.caveat, ElicitWarning, stacklevel=2)
-    return story.best
+    if findings.best.caveat:
+        warnings.warn(findings.best.caveat, ElicitWarning, stacklevel=2)
+    return findings.best
 
 
 def usage(client: "AnyClient | Experiment") -> pd.DataFrame:
@@ -40,4 +40,4 @@ def usage(client: "AnyClient | Experiment") -> pd.DataFrame:
     Round 0 is the first batch. `requests` includes `failed_requests` and `bad_replies`. `cost` is
     NaN where the model has no known price.
     """
-    return spend_table(Run.of(experiment_of(client)).journal.all(Spent))
+    return spend_table(open_run(experiment_of(client)).journal.all(Spent))

@@ -6,12 +6,15 @@ from ax.core.experiment import Experiment
 from ax.core.llm_provider import LLMProvider
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
+from ax_elicit.api.install import install
+from ax_elicit.core.engine import Engine
 from ax_elicit.errors import ElicitError
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
 from ax_elicit.plugin import clients
+from ax_elicit.plugin.attachment import working
 from ax_elicit.plugin.clients import AnyClient
-from ax_elicit.plugin.install import install
+from ax_elicit.plugin.text_adapter import context_of
 from ax_elicit.writing.text import Text
 
 
@@ -87,3 +90,11 @@ def strategy(
 def reject(client: AnyClient, trial_index: int, reason: str | None = None) -> None:
     """Abandon a trial that you will not evaluate. The writer is told of it, and why."""
     clients.abandon(client, trial_index, reason)
+
+
+def elicit_features(experiment: Experiment) -> None:
+    """Have the LLM name and rate features for the results so far, without writing any text."""
+    context = context_of(experiment)
+    if context.history.results.can_model:
+        with working(experiment, context.run):
+            Engine(context).start_round()

@@ -7,20 +7,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import filelock
-from ax.api.client import Client
 from ax.core.llm_provider import LLMProvider
 
+from ax_elicit.core.evaluation import Evaluation
+from ax_elicit.core.setup import settings_of
 from ax_elicit.errors import ElicitError, StorageError
 from ax_elicit.llm import LLM
-from ax_elicit.plugin import clients, deltas, stores
+from ax_elicit.plugin import clients, storage
+from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import AnyClient
-from ax_elicit.plugin.evaluation import Evaluation, tell_all
-from ax_elicit.plugin.journal import KEY, VERSION, check_version
-from ax_elicit.plugin.run import Run
-from ax_elicit.plugin.setup import settings_of
+from ax_elicit.plugin.compat import WITH_DELTAS
+from ax_elicit.state import deltas
+from ax_elicit.state.versions import KEY, VERSION
 
 
 def save(client: AnyClient, path: str | os.PathLike[str]) -> None:
@@ -45,9 +46,9 @@ def load(
         llm: The LLM to go on with. It is needed for generating if the run used an endpoint or a
             provider object of its own. Stored spend limits hold unless it sets others.
     """
-    client = stores.from_database(str(path), name) if _is_url(path) else _read(Path(path))
+    client = storage.from_database(str(path), name) if _is_url(path) else _read(Path(path))
     if llm is not None:
-        run = Run.of(clients.experiment_of(client))
+        run = open_run(clients.experiment_of(client))
         llm = run.setup.limited(LLM.of(llm))
         run.change(replace(run.setup, llm=llm, llm_settings=settings_of(llm)))
     return client
@@ -59,13 +60,7 @@ def _is_url(path: object) -> bool:
 
 def _read(path: Path) -> AnyClient:
     try:
-        snapshot = json.loads(path.read_bytes())
-        check_version(snapshot.setdefault(KEY, {"version": VERSION}))
-        deltas.apply_deltas(snapshot)
-        evaluations = snapshot.pop(KEY).get("evaluations", {})
-        client = stores.from_snapshot(snapshot)
-        Run.find(clients.experiment_of(client))
-        tell_all(cast(Client, client), evaluations)
+        return storage.from_snapshot(json.loads(path.read_bytes()))
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     except ElicitError as error:
@@ -74,7 +69,6 @@ def _read(path: Path) -> AnyClient:
         raise StorageError(
             f"Cannot load {path}: it is corrupt or not a saved run ({error!r:.200})."
         ) from error
-    return client
 
 
 class RunFile:
@@ -114,7 +108,7 @@ class RunFile:
 
     def remember(self, client: AnyClient) -> None:
         """Take the snapshot that `write` writes."""
-        self._snapshot = json.loads(json.dumps(stores.to_snapshot(client)))
+        self._snapshot = json.loads(json.dumps(storage.to_snapshot(client)))
 
     def write(self, evaluations: Mapping[int, Evaluation], last: bool = False) -> None:
         """Store the latest snapshot with the evaluations that have finished since.
@@ -137,7 +131,7 @@ class RunFile:
                 self._overwrite(blanks.start, delta)
                 blanks = blanks[len(delta) :]
             else:
-                content, blanks = deltas.padded(plain, deltas.delta(plain, whole))
+                content, blanks = deltas.padded(plain, WITH_DELTAS, deltas.delta(plain, whole))
                 self._replace(content)
         except OSError as error:
             raise StorageError(f"Cannot write {self.path}: {error.strerror}.") from error

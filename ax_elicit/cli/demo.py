@@ -10,8 +10,8 @@ from ax_elicit.cli import options
 from ax_elicit.demo import INSTRUCTION, LAYOUT, TASK, TICKETS
 from ax_elicit.errors import require_count, require_extra
 from ax_elicit.llm import quote
+from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.run import Run
 
 BATCH = 5
 show = partial(print, flush=True)
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
     for done in range(0, arguments.trials, BATCH):
         show(f"\nRound {done // BATCH}" if done else "\nFirst batch")
         trials = client.get_next_trials(min(BATCH, arguments.trials - done))
-        for feature in Run.of(experiment_of(client)).features(INSTRUCTION.name):
+        for feature in open_run(experiment_of(client)).features(INSTRUCTION.name):
             show(f"  feature {quote(feature.name)}: {quote(feature.high)}")
         for index, parameters in trials.items():
             instruction = str(parameters[INSTRUCTION.name])

@@ -52,6 +52,7 @@ def add_llm(parser: argparse.ArgumentParser, default: str | None = None) -> None
         metavar="N",
         help="requests at once (default: %(default)s)",
     )
+    add("--instructions", choices=["full", "short"], help="short ones suit a small model")
     add("--cache", type=Path, metavar="DIR", help="keep replies, so that none is paid for twice")
     add("--log", type=Path, metavar="FILE", help="record every request and reply")
     add(
@@ -78,6 +79,7 @@ def llm_of(arguments: argparse.Namespace) -> LLM:
         max_prompt_chars=arguments.max_prompt_chars,
         timeout=arguments.llm_timeout,
         concurrency=arguments.concurrency,
+        instructions=arguments.instructions,
         cache=arguments.cache,
         log=arguments.log,
         options={name: value for given in arguments.llm_options for name, value in given.items()},

@@ -9,12 +9,11 @@ import argparse
 from pathlib import Path
 
 import ax_elicit
+from ax_elicit.api.setup import elicit_features
 from ax_elicit.cli import options, table
 from ax_elicit.cli.suggest import client_of
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.rebuild import start_round
-from ax_elicit.plugin.results import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
             options.require(arguments, "task")
         arguments.task = arguments.task or path.name
         client = client_of(history, arguments, llm, 1)
-        if llm and (results := Results(experiment_of(client))).can_model:
-            start_round(results)
+        if llm:
+            elicit_features(experiment_of(client))
     ax_elicit.report(client, arguments.out)
     print(arguments.out)

@@ -17,13 +17,13 @@ from pathlib import Path
 from ax.api.client import Client
 
 import ax_elicit
+from ax_elicit.analysis.findings import Findings
 from ax_elicit.analysis.progress import verdict
 from ax_elicit.cli import options
 from ax_elicit.cli.command import Command
 from ax_elicit.cli.files import read_text
 from ax_elicit.errors import ElicitError, require_count
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.story import Story
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,10 +94,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _finish(client: Client, folder: Path) -> None:
-    story = Story(experiment_of(client))
-    if story.has_results:
-        text = str(story.best.parameters["prompt"])
+    findings = Findings(experiment_of(client))
+    if findings.has_results:
+        text = str(findings.best.parameters["prompt"])
         (folder / "best.txt").write_bytes(text.encode())
         ax_elicit.report(client, folder / "report.html")
-        print(verdict(story), f"See {folder / 'report.html'}", file=sys.stderr)
+        print(verdict(findings), f"See {folder / 'report.html'}", file=sys.stderr)
         print(text, end="" if text.endswith("\n") else "\n")

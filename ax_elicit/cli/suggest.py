@@ -11,11 +11,11 @@ from pathlib import Path
 
 from ax.api.client import Client
 
+from ax_elicit.api.install import install
 from ax_elicit.cli import options, table
 from ax_elicit.errors import ElicitError
 from ax_elicit.llm import LLM
 from ax_elicit.plugin.clients import attach_history, attach_strategy, experiment_of
-from ax_elicit.plugin.install import install
 
 MAX_SUGGESTIONS = 100
 

@@ -1,12 +1,20 @@
 """What the caller needs from a model, and the ways in which a request can fail."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, Protocol
 
 from ax_elicit.errors import LLMError
 
-#: In an instruction for the local writer, this line separates the user's turns from its own.
+#: In a short instruction, this line separates the user's turns from the model's.
 TURN = "\n---\n"
+
+
+def messages(text: str) -> list[dict[str, Any]]:
+    """An instruction as the turns of a chat."""
+    turns = zip(cycle(["user", "assistant"]), text.split(TURN))
+    return [{"role": role, "content": content} for role, content in turns]
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Backend(Protocol):
     """Sends one prompt once. Retries, limits and validation belong to the caller."""
 
     #: US dollars per million input and output tokens, if known.
-    price: tuple[float, float] | None
+    price: Sequence[float] | None
 
     def complete(self, prompt: Prompt) -> Completion:
         """Return the reply, or raise an `LLMError`."""

@@ -72,7 +72,7 @@ def ask_each(
                 yield i, answers
             if left := [text for text in texts if text not in answers]:
                 if isinstance(reply, Reply):
-                    caller.ledger.add(step, bad_replies=1)
+                    caller.count(step, bad_replies=1)
                 if tried + 1 < TRIES:
                     parts = _halves(left) if tried in (1, 3) and not answers else [left]
                     todo += [(i, part, tried + 1) for part in parts]

@@ -44,7 +44,7 @@ class Meter:
         cap = prompt.max_tokens or 0
         least = min(least, cap)
         wanted, needed = self._worst(prompt, cap), self._worst(prompt, least)
-        with self._ledger.admit(self._llm, request.step, wanted, needed) as held:
+        with self._ledger.admit(self._llm, request.round, request.step, wanted, needed) as held:
             if held < wanted:
                 cap = least + int((cap - least) * (held - needed) / (wanted - needed))
                 prompt = replace(prompt, max_tokens=cap)
@@ -57,15 +57,17 @@ class Meter:
                     guess = min(request.reply_tokens, cap or request.reply_tokens)
                     bill = self._bill(prompt, Completion("", completion_tokens=guess), held)
                 seconds = time.monotonic() - started
-                self._ledger.add(request.step, failed_requests=1, seconds=seconds, **bill)
-                self._log(request.step, prompt, error=str(error))
+                self._ledger.add(
+                    request.round, request.step, failed_requests=1, seconds=seconds, **bill
+                )
+                self._log(request, prompt, error=str(error))
                 raise
             seconds = time.monotonic() - started
-            self._ledger.add(request.step, seconds=seconds, **self._bill(prompt, done, held))
+            self._ledger.add(
+                request.round, request.step, seconds=seconds, **self._bill(prompt, done, held)
+            )
         finish_reason = done.finish_reason
-        self._log(
-            request.step, prompt, reply=done.refusal or done.text, finish_reason=finish_reason
-        )
+        self._log(request, prompt, reply=done.refusal or done.text, finish_reason=finish_reason)
         return done, cap
 
     def _bill(self, prompt: Prompt, done: Completion, held: float) -> dict[str, float | None]:
@@ -101,8 +103,13 @@ class Meter:
         price = backend.price_at(tokens_in) if isinstance(backend, Remote) else backend.price
         return None if price is None else (tokens_in * price[0] + tokens_out * price[1]) / 1e6
 
-    def _log(self, step: str, prompt: Prompt, **outcome: str | None) -> None:
+    def _log(self, request: Request[Reply], prompt: Prompt, **outcome: str | None) -> None:
         if self._llm.log is not None:
-            entry = {"round": self._ledger.round, "step": step, "request": prompt.text, **outcome}
+            entry = {
+                "round": request.round,
+                "step": request.step,
+                "request": prompt.text,
+                **outcome,
+            }
             with self._log_lock, Path(self._llm.log).open("a", encoding="utf-8") as log:
                 print(json.dumps(entry), file=log)

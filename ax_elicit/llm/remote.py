@@ -4,6 +4,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import wait
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from ax.core.llm_provider import LLMMessage, LLMProvider
 
 from ax_elicit.errors import ElicitError, LLMError
-from ax_elicit.llm.backend import Completion, Prompt, Transient
+from ax_elicit.llm.backend import Completion, Prompt, Transient, messages
 from ax_elicit.llm.failures import Failure
 from ax_elicit.llm.identity import endpoint_variables, object_identity
 from ax_elicit.llm.prices import highest_price, unbounded_options
@@ -56,7 +57,7 @@ class Remote(ABC):
     def identity(self) -> object:
         """Differs between two models of the same name. It may hold secrets: store a digest."""
 
-    def price_at(self, prompt_tokens: int) -> tuple[float, float] | None:
+    def price_at(self, prompt_tokens: int) -> Sequence[float] | None:
         """The highest price that may apply to a request of this size."""
         return self.price
 
@@ -177,7 +178,7 @@ class Hosted(Remote):
         self.price = self.price_at(0)
         self._context = OLLAMA_CONTEXT
 
-    def price_at(self, prompt_tokens: int) -> tuple[float, float] | None:
+    def price_at(self, prompt_tokens: int) -> Sequence[float] | None:
         return self.llm.price or highest_price(self._listed, self.options, prompt_tokens)
 
     def identity(self) -> object:
@@ -200,7 +201,7 @@ class Hosted(Remote):
         keyless = self.llm.api_base and self._provider == "openai" and self._missing_keys()
         response = load_litellm().completion(
             model=self.llm.name,
-            messages=[{"role": "user", "content": text}],
+            messages=messages(text),
             api_key="no-key" if keyless else self.llm.api_key,
             api_base=self.llm.api_base,
             timeout=self.llm.timeout + 1,
@@ -249,7 +250,9 @@ class Provided(Remote):
         return False  # a provider is free to ignore its keyword arguments
 
     def _send(self, text: str, arguments: dict[str, Any]) -> Completion:
-        reply = self._provider.generate([LLMMessage(role="user", content=text)], **arguments)
+        reply = self._provider.generate(
+            [LLMMessage(**turn) for turn in messages(text)], **arguments
+        )
         usage = dict(reply.metadata.get("usage") or {})
         return Completion(
             text=reply.content or "",

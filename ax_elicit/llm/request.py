@@ -124,6 +124,7 @@ class Request(Generic[R]):
         reply_tokens: A generous estimate of the reply's length.
         creative: Whether to sample at the LLM's temperature, or at 0.
         tries: How often to ask before giving up on a valid reply.
+        round, salt: The `Caller` fills these in.
     """
 
     step: str
@@ -135,6 +136,8 @@ class Request(Generic[R]):
     reply_tokens: int = 512
     creative: bool = True
     tries: int = 3
+    round: int = 0
+    salt: str = ""
 
     def render(self, examples: int) -> str:
         """The instruction with that many examples, evenly spread and including the last."""

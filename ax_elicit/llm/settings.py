@@ -1,19 +1,25 @@
 """The user's choice of optimizer LLM."""
 
-import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from ax.core.llm_provider import LLMProvider
+from pydantic import Field
 
 from ax_elicit.errors import ElicitError, require_count
+from ax_elicit.settings import Amount, Count, CountOrZero, Seconds, validate
 
 #: The hosted model that messages and docs give as an example. It has no shutdown date.
 EXAMPLE_MODEL = "openai/gpt-5.4-mini"
 #: The two names under which litellm takes the limit on a reply's tokens.
 CAP_NAMES = ("max_tokens", "max_completion_tokens")
+Price = Annotated[
+    Sequence[Amount],
+    Field(min_length=2, max_length=2),
+    "(input, output) dollars per million tokens",
+]
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class LLM:
         timeout: Seconds before a request is given up and sent again. Both may be billed, so the
             default leaves a reasoning model ample time.
         concurrency: Requests in flight at once.
+        instructions: `"short"` suits a model of a few billion parameters: it writes one draft a
+            request, after worked examples. By default, only the local writer gets those.
         cache: A folder of replies. With a `random_seed`, a run then repeats exactly.
         log: A JSON Lines file that gets every request and reply.
         options: Further arguments for `litellm.completion` or `LLMProvider.generate`.
@@ -45,14 +53,15 @@ class LLM:
     _: KW_ONLY
     api_key: str | None = field(default=None, repr=False)
     api_base: str | None = field(default=None, repr=False)
-    max_cost: float | None = None
-    max_requests: int | None = None
-    price: tuple[float, float] | None = None
-    temperature: float | None = 0.7
-    max_tokens: int | None = None
-    max_prompt_chars: int | None = None
-    timeout: float = 600.0
-    concurrency: int = 8
+    max_cost: Amount | None = None
+    max_requests: CountOrZero | None = None
+    price: Price | None = None
+    temperature: Amount | None = 0.7
+    max_tokens: Count | None = None
+    max_prompt_chars: Count | None = None
+    timeout: Seconds = 600.0
+    concurrency: Count = 8
+    instructions: Literal["full", "short"] | None = None
     cache: str | os.PathLike[str] | None = None
     log: str | os.PathLike[str] | None = None
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -67,28 +76,12 @@ class LLM:
                 "llm must be a model name, 'local', an ax_elicit.LLM or an Ax LLMProvider, "
                 f"not {self.model!r}."
             )
-        require_count("concurrency", self.concurrency)
-        for name, minimum in [("max_requests", 0), ("max_tokens", 1), ("max_prompt_chars", 1)]:
-            if getattr(self, name) is not None:
-                require_count(name, getattr(self, name), minimum)
-        for name in ("max_cost", "temperature"):
-            if (value := getattr(self, name)) is not None and not _is_amount(value):
-                raise ElicitError(f"{name} must be a number of at least 0, not {value!r}.")
-        if not (_is_amount(self.timeout) and self.timeout > 0):
-            raise ElicitError(f"timeout must be a positive number, not {self.timeout!r}.")
+        validate(self, "model", "api_key", "api_base", "cache", "log", "options")
         if not isinstance(self.options, Mapping):
             raise ElicitError(f"options must be a dict, not a {type(self.options).__name__}.")
         for name in CAP_NAMES:
             if self.options.get(name) is not None:
                 require_count(f"options[{name!r}]", self.options[name])
-        if self.price is not None and not (
-            isinstance(self.price, tuple | list)
-            and len(self.price) == 2
-            and all(map(_is_amount, self.price))
-        ):
-            raise ElicitError(
-                f"price must be (input, output) dollars per million tokens, not {self.price!r}."
-            )
 
     @classmethod
     def of(cls, llm: "LLM | str | LLMProvider") -> "LLM":
@@ -109,7 +102,3 @@ class LLM:
     def reply_cap(self) -> int | None:
         """The user's limit on a reply's tokens: the lowest of `max_tokens` and its `options`."""
         return min(filter(None, [self.max_tokens, *map(self.options.get, CAP_NAMES)]), default=None)
-
-
-def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value) and value >= 0

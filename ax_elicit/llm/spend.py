@@ -4,34 +4,13 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
 from ax_elicit.errors import SpendLimitError
 from ax_elicit.llm.settings import LLM
-from ax_elicit.records import Record
-
-
-class Spent(Record):
-    """An addition to one step's totals.
-
-    `cost` is `None` when the model has no known price. `held` is the most that a request without
-    a known bill may have cost: it counts against the limit, and is released by a negative entry.
-    """
-
-    kind: Literal["spent"] = "spent"
-    round: int
-    step: str
-    requests: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    cost: float | None = 0.0
-    held: float = 0.0
-    seconds: float = 0.0
-    failed_requests: int = 0
-    bad_replies: int = 0
-    rejected_drafts: int = 0
+from ax_elicit.state.records import Spent
 
 
 def spend_table(entries: Iterable[Spent]) -> pd.DataFrame:
@@ -46,7 +25,6 @@ class Ledger:
     """Counts spend across threads and admits only the requests that fit the limits."""
 
     def __init__(self, past: Iterable[Spent], keep: Callable[[Spent], None]) -> None:
-        self.round = 0
         self._keep = keep
         self._requests = 0
         self._cost = 0.0
@@ -59,15 +37,17 @@ class Ledger:
         self._requests += entry.requests
         self._cost += (entry.cost or 0.0) + entry.held
 
-    def add(self, step: str, **amounts: Any) -> None:
-        """Add `amounts`, which are fields of `Spent`, to a step of the current round."""
-        entry = Spent(round=self.round, step=step, **amounts)
+    def add(self, round: int, step: str, **amounts: Any) -> None:
+        """Add `amounts`, which are fields of `Spent`, to a step of a round."""
+        entry = Spent(round=round, step=step, **amounts)
         with self._changed:
             self._count(entry)
             self._keep(entry)
 
     @contextmanager
-    def admit(self, llm: LLM, step: str, wanted: float, needed: float) -> Iterator[float]:
+    def admit(
+        self, llm: LLM, round: int, step: str, wanted: float, needed: float
+    ) -> Iterator[float]:
         """Count a request before it is sent, and hold dollars for it until it is billed.
 
         Yields the amount held. That is `wanted`, or else all that is left once the other requests
@@ -89,7 +69,7 @@ class Ledger:
                     "Configure a higher limit to go on."
                 )
             self._in_flight += 1
-            self.add(step, requests=1, held=held)
+            self.add(round, step, requests=1, held=held)
         try:
             yield held
         finally:

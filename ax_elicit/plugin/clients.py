@@ -1,4 +1,4 @@
-"""One way to reach into a `Client` and an `AxClient`."""
+"""What we do to a `Client` or an `AxClient`."""
 
 import math
 import sys
@@ -10,10 +10,11 @@ from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
+from ax_elicit.core.evaluation import Evaluation
 from ax_elicit.errors import ElicitError
-from ax_elicit.plugin.llambo import LLAMBONode
-from ax_elicit.plugin.node import ElicitNode, LLMNode
-from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.attachment import open_run
+from ax_elicit.plugin.compat import Internals
+from ax_elicit.plugin.nodes import ElicitNode, LLAMBONode
 
 if TYPE_CHECKING:
     from ax.service.ax_client import AxClient
@@ -34,9 +35,8 @@ def kind_of(client: object) -> Literal["Client", "AxClient"]:
 def experiment_of(client: "AnyClient | Experiment") -> Experiment:
     if isinstance(client, Experiment):
         return client
-    experiment = getattr(
-        client, "_maybe_experiment" if kind_of(client) == "Client" else "_experiment"
-    )
+    kind_of(client)
+    experiment = Internals(client).experiment
     if experiment is None:
         raise ElicitError(
             "The client has no experiment yet. Call configure_experiment (on an AxClient, "
@@ -45,37 +45,31 @@ def experiment_of(client: "AnyClient | Experiment") -> Experiment:
     return experiment
 
 
-def strategy_of(client: AnyClient) -> GenerationStrategy | None:
-    if isinstance(client, Client):
-        return client._maybe_generation_strategy
-    return client._generation_strategy
+def _node_class(experiment: Experiment) -> type[ElicitNode | LLAMBONode]:
+    return ElicitNode if open_run(experiment).setup.texts else LLAMBONode
 
 
 def new_strategy(experiment: Experiment) -> GenerationStrategy:
-    strategy = GenerationStrategy(
-        nodes=[ElicitNode() if Run.of(experiment).setup.texts else LLAMBONode()]
-    )
+    strategy = GenerationStrategy(nodes=[_node_class(experiment)()])
     strategy.experiment = experiment
     return strategy
 
 
 def attach_strategy(client: AnyClient) -> None:
     """Give the client a node of ours, unless its strategy has one, and save it all."""
-    experiment, old = experiment_of(client), strategy_of(client)
-    client._save_experiment_to_db_if_possible(experiment)
-    if old and any(
-        isinstance(node, LLMNode if not Run.of(experiment).setup.texts else ElicitNode)
-        for node in old._nodes
-    ):
-        return
-    strategy = new_strategy(experiment)
-    if old:  # take its row, or the database would hold two strategies
-        strategy._db_id, strategy._generator_runs = old._db_id, old._generator_runs
-    if isinstance(client, Client):
-        client.set_generation_strategy(strategy)
+    inside = Internals(client)
+    inside.save_experiment()
+    if not inside.has_node(_node_class(inside.experiment)):
+        inside.replace_strategy(new_strategy(inside.experiment))
+
+
+def complete(client: Client, index: int, evaluation: Evaluation) -> None:
+    """Complete a trial, or mark it failed."""
+    if evaluation.error is not None:
+        client.mark_trial_failed(index, evaluation.error)
     else:
-        client._generation_strategy = strategy
-        client._save_generation_strategy_to_db_if_possible()
+        data = {k: m if sem is None else (m, sem) for k, (m, sem) in evaluation.metrics.items()}
+        client.complete_trial(index, data)
 
 
 def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
@@ -84,7 +78,7 @@ def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
     if trial is None or trial.status.is_terminal:
         raise ElicitError(f"There is no open trial {trial_index!r} to reject.")
     trial.mark_abandoned(reason=reason)
-    client._save_or_update_trial_in_db_if_possible(experiment, trial)
+    Internals(client).save_trial(trial_index)
 
 
 def attach_history(

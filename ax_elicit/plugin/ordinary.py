@@ -1,7 +1,6 @@
-"""Values for ordinary parameters: quasi-random, or from the LLM's prior knowledge."""
+"""The ordinary parameters of an Ax search space."""
 
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,38 +9,49 @@ from ax.core.experiment import Experiment
 from ax.core.observation import ObservationFeatures
 from ax.core.parameter import DerivedParameter, ParameterType, RangeParameter
 from ax.core.search_space import SearchSpace
-from ax.core.types import TParameterization
+from ax.exceptions.core import SearchSpaceExhausted
 
-from ax_elicit.llambo.problem import Configuration, Dimension, Problem
-from ax_elicit.llambo.sampler import propose
-from ax_elicit.llm.local import is_local
-from ax_elicit.methods import LLAMBO
-from ax_elicit.plugin.goal import Goal
-from ax_elicit.plugin.run import Run
+from ax_elicit.core.ordinary import Arm, Dimension
+from ax_elicit.core.setup import Setup
+from ax_elicit.errors import ElicitError
+
+#: Quasi-random points looked at before a space counts as exhausted.
+DRAWS = 1024
 
 
-class Ordinary:
-    """The search space without its texts.
+class Exhausted(ElicitError, SearchSpaceExhausted):
+    """Every configuration has been tried. Ax takes this as the end of the optimization."""
 
-    Args:
-        fixed: Values that every arm must have. They may include texts.
-    """
 
-    def __init__(self, run: Run, fixed: TParameterization) -> None:
-        self._run = run
-        self._fixed = fixed
-        whole = run.experiment.search_space
-        self._space = SearchSpace(
-            [p.clone() for name, p in whole.parameters.items() if name not in run.setup.texts],
+def dimension_of(p: Any) -> Dimension:
+    if not isinstance(p, RangeParameter):
+        return Dimension(p.name, values=p.values)
+    scale = "logarithmic" if p.log_scale else "logit" if p.logit_scale else ""
+    return Dimension(p.name, (), (p.lower, p.upper), p.parameter_type == ParameterType.INT, scale)
+
+
+class AxOrdinary:
+    """Implements `Ordinary`. The `fixed` values may include texts."""
+
+    def __init__(self, whole: SearchSpace, setup: Setup, fixed: Arm) -> None:
+        self._seed, self._fixed = setup.random_seed, fixed
+        self._space = space = SearchSpace(
+            [p.clone() for name, p in whole.parameters.items() if name not in setup.texts],
             [constraint.clone() for constraint in whole.parameter_constraints],
         )
-        self._held = {k: v for k, v in fixed.items() if k in self._space.parameters}
-        self.free = [p for name, p in self._space.tunable_parameters.items() if name not in fixed]
+        self.held = {name: value for name, value in fixed.items() if name in space.parameters}
+        self.free: Sequence[Dimension] = [
+            dimension_of(p) for name, p in space.tunable_parameters.items() if name not in fixed
+        ]
+        self.constraints: Sequence[str] = [
+            " + ".join(f"{weight:g} * {name}" for name, weight in c.constraint_dict.items())
+            + f" {'==' if c.is_equality else '<='} {c.bound:g}"
+            for c in space.parameter_constraints
+        ]
 
-    def admit(self, chosen: Configuration) -> TParameterization | None:
-        """All ordinary parameters, given the free ones, unless they break a constraint."""
+    def admit(self, chosen: Arm) -> Arm | None:
         space = self._space
-        values = {name: space[name].cast(value) for name, value in chosen.items()} | self._held
+        values = {name: space[name].cast(value) for name, value in chosen.items()} | self.held
         for name, parameter in space.nontunable_parameters.items():
             values[name] = (
                 parameter.compute(values)
@@ -52,61 +62,23 @@ class Ordinary:
             values = space.cast_observation_features(ObservationFeatures(values)).parameters
         return values | self._fixed if space.check_membership(values) else None
 
-    def quasi_random(self, skip: int) -> Iterator[TParameterization]:
-        """The Sobol sequence from its point `skip` on. It may repeat itself."""
+    def quasi_random(self, skip: int) -> Iterator[Arm]:
         while not self.free:
             yield self.admit({}) or dict(self._fixed)
         # Under tight constraints, Ax draws each point afresh from its seed alone.
         moved = skip if self._space.parameter_constraints else 0
         sobol: Any = Generators.SOBOL(
             experiment=Experiment(self._space),
-            seed=self._run.setup.random_seed + moved,
+            seed=self._seed + moved,
             init_position=skip,
             deduplicate=False,
         )
         while True:
-            held = ObservationFeatures(dict(self._held)) if self._held else None
+            held = ObservationFeatures(dict(self.held)) if self.held else None
             yield sobol.gen(1, fixed_features=held).arms[0].parameters | self._fixed
             sobol.generator.seed += 1
 
-    def problem(self, method: LLAMBO) -> Problem:
-        dimensions = [
-            Dimension(
-                p.name,
-                bounds=(p.lower, p.upper),
-                integer=p.parameter_type == ParameterType.INT,
-                scale="logarithmic" if p.log_scale else "logit" if p.logit_scale else "",
-            )
-            if isinstance(p, RangeParameter)
-            else Dimension(p.name, values=p.values)
-            for p in self.free
-        ]
-        constraints = [
-            " + ".join(f"{weight:g} * {name}" for name, weight in c.constraint_dict.items())
-            + f" {'==' if c.is_equality else '<='} {c.bound:g}"
-            for c in self._space.parameter_constraints
-        ]
-        run = self._run
-        goal, compact = str(Goal(run.experiment)), is_local(run.setup.llm and run.setup.llm.model)
-        return Problem(method, run.setup.task, goal, dimensions, constraints, self._held, compact)
-
-    def warm_start(
-        self, method: LLAMBO, count: int, tried: Sequence[TParameterization]
-    ) -> list[TParameterization]:
-        """Up to `count` distinct values from the LLM, none of which is a whole arm in `tried`."""
-        if not self.free:
-            return []
-
-        def admit(chosen: Configuration) -> TParameterization | None:
-            return arm if (arm := self.admit(chosen)) not in tried else None
-
-        rng = random.Random(self._run.seed("warm start"))
-        return propose(self._run.caller, self.problem(method), admit, count, rng, avoid=tried)
-
-    def first_batch(
-        self, count: int, tried: Sequence[TParameterization]
-    ) -> list[TParameterization]:
-        """`count` values to go with the texts of a first batch."""
-        method = self._run.setup.method
-        chosen = self.warm_start(LLAMBO(), count, tried) if method.warm_start else []
-        return [*chosen, *islice(self.quasi_random(len(tried)), count - len(chosen))]
+    def untried(self, count: int, skip: int, is_new: Callable[[Arm], bool]) -> list[Arm]:
+        if found := list(islice(filter(is_new, islice(self.quasi_random(skip), DRAWS)), count)):
+            return found
+        raise Exhausted("Every configuration of the search space has been tried.")

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from ax.core.experiment import Experiment
 from ax.core.parameter import FixedParameter, ParameterType
 from ax.core.search_space import SearchSpace
 from ax.core.types import TParameterization, TParamValue
@@ -54,13 +53,3 @@ class TextParameter(FixedParameter):
 def fixed_values(space: SearchSpace) -> TParameterization:
     """The values of the fixed parameters and of the texts."""
     return {name: p.value for name, p in space.parameters.items() if isinstance(p, FixedParameter)}
-
-
-def adopt(experiment: Experiment, name: str, value: str) -> None:
-    """Add a `TextParameter`, or swap one in. This works on immutable experiments too."""
-    parameter = TextParameter(name, value)
-    if name in experiment.parameters:
-        parameter._db_id = experiment.parameters[name].db_id
-        experiment.search_space.update_parameter(parameter)
-    else:
-        experiment.search_space.add_parameter(parameter)

@@ -1,6 +1,7 @@
 """The Ax adapter over text arms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -8,28 +9,48 @@ import torch
 from ax.adapter.registry import MBM_X_trans, Y_trans
 from ax.adapter.transforms.derelativize import Derelativize
 from ax.adapter.transforms.standardize_y import StandardizeY
-from ax.core.types import TParameterization
+from ax.core.experiment import Experiment
 from ax.generators.torch.botorch_modular.generator import BoTorchGenerator
 from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
 from ax.generators.torch.botorch_modular.utils import ModelConfig
 from ax.utils.common.constants import Keys
 from numpy.typing import NDArray
 
+from ax_elicit.core.context import Context
+from ax_elicit.core.goal import Weights
+from ax_elicit.core.history import History
+from ax_elicit.core.method import Surrogate
+from ax_elicit.core.ordinary import Arm
+from ax_elicit.core.results import Results
 from ax_elicit.methods import Elicit, Paper
+from ax_elicit.models.embedding import Embedding
+from ax_elicit.models.gp import TextGP
 from ax_elicit.plugin.adapter import ResultsAdapter
-from ax_elicit.plugin.goal import Weights
-from ax_elicit.plugin.journal import Slot
+from ax_elicit.plugin.attachment import open_run, working
+from ax_elicit.plugin.ordinary import AxOrdinary
 from ax_elicit.plugin.parameter import fixed_values
-from ax_elicit.plugin.realize import realize
-from ax_elicit.plugin.run import Run
-from ax_elicit.plugin.transform import Embedding, TextToFeatures
-from ax_elicit.space.gp import TextGP
+from ax_elicit.plugin.reading import read_history
+from ax_elicit.plugin.transform import TextToFeatures
+from ax_elicit.space.ratings import Job
+from ax_elicit.state.records import Candidate
 
 #: The most arms that a feature's effect is averaged over.
 EFFECT_ARMS = 100
-_PUBLISHED_SEARCH: dict[str, Any] = {"num_restarts": 20, "raw_samples": 512, "sequential": False}
-#: Writers miss their targets by far more than a light search does.
-_LIGHT_SEARCH: dict[str, Any] = {"num_restarts": 2, "raw_samples": 64, "options": {"maxiter": 5}}
+#: Ordinary parameters are used as found, so they get a harder search than targets do.
+MIXED_SEARCH = {"num_restarts": 8, "raw_samples": 256}
+
+
+def context_of(
+    experiment: Experiment,
+    history: History | None = None,
+    fit: Callable[[], Surrogate] | None = None,
+) -> Context:
+    """The context of the latest round. By default, it fits a new adapter whenever it is asked."""
+    run = open_run(experiment)
+    history = history or read_history(experiment, run)
+    ordinary = AxOrdinary(experiment.search_space, run.setup, history.fixed)
+    fit = fit or partial(TextArmAdapter, experiment, history.results)
+    return Context(run, history, ordinary, fit, run.round.index if run.round else 0)
 
 
 class TextArmAdapter(ResultsAdapter):
@@ -42,16 +63,22 @@ class TextArmAdapter(ResultsAdapter):
 
     generator: BoTorchGenerator
 
-    def _model(self) -> dict[str, Any]:
-        results = self._results
-        run = Run.of(results.experiment)
-        self._method = run.setup.method if isinstance(run.setup.method, Paper) else Elicit()
+    def _model(self, experiment: Experiment, results: Results) -> dict[str, Any]:
+        self._own_experiment, self._results = experiment, results
+        self._run = run = open_run(experiment)
+        self._settings = run.setup.method.surrogate_settings
         self.embeddings = {
-            name: Embedding(run, name, list(results.texts(name).values()))
-            for name in run.setup.texts
+            name: Embedding(
+                name,
+                run.features(name),
+                rules.view,
+                list(results.texts(name).values()),
+                partial(self._rate, name),
+            )
+            for name, rules in read_history(experiment, run, results).rules.items()
         }
         ends = np.cumsum([len(e.columns) + 1 for e in self.embeddings.values()])
-        text_kernel = self._method.text_kernel or not all(
+        text_kernel = self._settings.wording or not all(
             embedding.features for embedding in self.embeddings.values()
         )
         similarities = {
@@ -65,7 +92,7 @@ class TextArmAdapter(ResultsAdapter):
         return {
             "generator": BoTorchGenerator(surrogate_spec=SurrogateSpec(model_configs=[model])),
             "transforms": [TextToFeatures, *MBM_X_trans, *y_transforms],
-            "transform_configs": super()._model()["transform_configs"]
+            "transform_configs": super()._model(experiment, results)["transform_configs"]
             | {"TextToFeatures": {"embeddings": list(self.embeddings.values())}},
         }
 
@@ -73,28 +100,25 @@ class TextArmAdapter(ResultsAdapter):
         """The ratings of `texts` on `embeddings[name].features`. New texts cost a request."""
         return self.embeddings[name].ratings(texts)
 
-    def targets(
-        self, n: int, pending: Sequence[TParameterization], fixed: TParameterization
-    ) -> list[Slot]:
-        """`n` points of high joint acquisition value, as slots that have no drafts yet."""
+    def targets(self, n: int, pending: Sequence[Arm], fixed: Arm) -> list[Candidate]:
+        """`n` points of high joint acquisition value, as candidates that have no drafts yet."""
+        space = self._own_experiment.search_space
         written = {name: e for name, e in self.embeddings.items() if name not in fixed}
-        tunable = self._search_space.tunable_parameters.keys() - fixed.keys()
-        search = _PUBLISHED_SEARCH if self._method.exact_fits else _LIGHT_SEARCH
-        if tunable:  # these are used as found, and mixed optimizers take other options
-            search = {"num_restarts": 8, "raw_samples": 256}
+        tunable = space.tunable_parameters.keys() - fixed.keys()
+        search = MIXED_SEARCH if tunable else self._settings.search
         if not tunable and not any(embedding.features for embedding in written.values()):
-            points: list[dict[str, Any]] = [fixed_values(self._search_space) | fixed] * n
+            points: list[dict[str, Any]] = [fixed_values(space) | fixed] * n
         else:
             generated = self._generate(n, pending, fixed, **search)
             points = [arm.parameters | fixed for arm in generated.arms]
-            if self._search_space.is_hierarchical:  # Ax has moved our columns to the metadata
+            if space.is_hierarchical:  # Ax has moved our columns to the metadata
                 metadata: Any = generated.candidate_metadata_by_arm_signature
                 for point, arm in zip(points, generated.arms, strict=True):
                     full = metadata[arm.signature][Keys.FULL_PARAMETERIZATION]
                     point |= {c: full[c] for e in written.values() for c in e.columns if c in full}
-        ordinary = self._search_space.parameters.keys() - written.keys()
+        ordinary = space.parameters.keys() - written.keys()
         return [
-            Slot(
+            Candidate(
                 parameters={name: value for name, value in point.items() if name in ordinary},
                 targets={
                     name: self.embed(name, [point[name]])[0].tolist()
@@ -102,20 +126,28 @@ class TextArmAdapter(ResultsAdapter):
                     else [point[column] for column in embedding.columns]
                     for name, embedding in written.items()
                 },
-                drafts={},
             )
             for point in points
         ]
 
-    def realize(
-        self, slots: Sequence[Slot], pending: Sequence[TParameterization] = ()
-    ) -> list[Slot]:
-        """Have the LLM write new texts to meet the slots' targets."""
-        return realize(self._results, self.embeddings, self._method, slots, pending)
+    def realize(self, slots: Sequence[Candidate], pending: Sequence[Arm] = ()) -> list[Candidate]:
+        """Have the LLM write new texts to meet the candidates' targets."""
+        method = self._run.setup.method
+        with working(self._own_experiment, self._run):
+            writer = method if isinstance(method, Paper | Elicit) else Elicit()
+            return writer.realize(self._context(pending), slots)
 
-    def acquisition_values(
-        self, candidates: Sequence[TParameterization], pending: Sequence[TParameterization]
-    ) -> list[float]:
+    def _context(self, pending: Sequence[Arm] = ()) -> Context:
+        history = read_history(self._own_experiment, self._run, self._results, pending)
+        return context_of(self._own_experiment, history, lambda: self)
+
+    def _rate(self, name: str, job: Job) -> NDArray[np.float64]:
+        if any(self._run.ratings.missing([job])):
+            with working(self._own_experiment, self._run):
+                self._context().rate(name, [job])
+        return self._run.ratings.lookup(job.features, job.views)
+
+    def acquisition_values(self, candidates: Sequence[Arm], pending: Sequence[Arm]) -> list[float]:
         """The value of evaluating each candidate in addition to the pending arms."""
         for name, embedding in self.embeddings.items():  # in one batch
             embedding.encode([str(arm[name]) for arm in (*candidates, *pending)])
@@ -129,7 +161,7 @@ class TextArmAdapter(ResultsAdapter):
         shares = inverse[inverse > 0] / inverse.sum()
         return dict(zip((p for p in self.parameters if p not in ids), shares.tolist(), strict=True))
 
-    def effects(self, name: str, weights: Weights) -> list[tuple[float, float]]:
+    def feature_effects(self, name: str, weights: Weights) -> list[tuple[float, float]]:
         """For each feature of a text, what raising it does to a weighted sum of metrics.
 
         That is the mean and the standard deviation of the change from the feature's lowest rating

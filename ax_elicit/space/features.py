@@ -2,37 +2,14 @@
 
 import random
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Annotated
 
+import jinja2
 from pydantic import BaseModel, Field, create_model
 
-from ax_elicit.history import BRIEF, RESULTS, Brief, Example, sample_history
 from ax_elicit.llm import Caller, Reply, Request, TooLong, template
-from ax_elicit.methods import Paper
-from ax_elicit.records import Record, digest
-
-
-class Feature(Record):
-    """A property of a text, from 0 (`low` describes it) to 1 (`high` does).
-
-    Ratings are shared between features with the same wording and `edition`.
-    """
-
-    name: str
-    low: str
-    high: str
-    why: str
-    edition: int = 0
-
-    def anew(self, edition: int) -> "Feature":
-        """The same feature, without its ratings."""
-        return Feature(name=self.name, low=self.low, high=self.high, why=self.why, edition=edition)
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self.name, self.low, self.high, self.edition)
-
+from ax_elicit.state.records import Feature
+from ax_elicit.writing.brief import Brief, Example, sample_history
 
 Words = Annotated[str, Field(min_length=1)]
 
@@ -44,39 +21,7 @@ class Definition(BaseModel, str_strip_whitespace=True):
     why: str
 
 
-DEFINE = template(
-    BRIEF
-    + RESULTS
-    + """
-{% if current %}
-
-Features in use, which yours must really differ from:
-{% for feature in current %}
-{{ {"name": feature.name, "high": feature.high} | quote }}
-{% endfor %}
-{% endif %}
-
-Name {{ fewest }}{% if most > fewest %} to {{ most }}{% endif %} features of a text that explain \
-why the top texts did better than the bottom ones.
-- Each can be judged from the wording of any such text alone, without running it or seeing results.
-- Each is one thing that a writer can turn up or down, independently of the others.
-{% if explore %}
-- One may be a promising quality that none of these texts has yet.
-{% endif %}
-- "high" describes a text rated 1 and "low" a text rated 0. Each is one short sentence that starts \
-with "The text" and says what the text does, not what it lacks.
-- "why" says in a few words how the feature would cause a better result.
-
-Reply with JSON only. This shows the form, for an unrelated task:
-{"features": [{"name": "urgency", "high": "The text sets a deadline.", "low": "The text is \
-relaxed about time.", "why": "Deadlines make readers act."}]}
-{% if variation %}
-(Independent proposal {{ variation }}.)
-{% endif %}
-"""
-)
-
-DEFINE_LOCALLY = template("""
+DEFINE_SHORT = template("""
 Bad texts:
 "Our autumn newsletter"
 Good texts:
@@ -109,17 +54,22 @@ Name {{ most }} ways in which the good texts are written differently.
 
 def define(
     caller: Caller,
-    method: Paper,
+    instruction: jinja2.Template,
     brief: Brief,
     history: Sequence[Example],
     current: Sequence[Feature],
+    sizes: tuple[int, int],
+    shown: int,
     rng: random.Random,
+    sets: int = 1,
 ) -> list[list[Feature]]:
-    """Ask for `method.feature_sets` independent sets. Those with no valid reply are left out."""
-    if method.max_features:
-        fewest = most = min(2 if current else 3, method.max_features)
-    else:
-        fewest, most = (1, 2) if len(history) <= 10 else (2, 3)
+    """Ask for independent `sets` of features. Those with no valid reply are left out.
+
+    Args:
+        history: From worst to best. Each request sees a sample of `shown` examples.
+        sizes: The fewest and the most features in a set.
+    """
+    fewest, most = sizes
     counts = Field(min_length=1, json_schema_extra={"minItems": fewest, "maxItems": most})
     reply = create_model("Features", __base__=Reply, features=(list[Definition], counts))
     marked = [
@@ -130,21 +80,20 @@ def define(
         [
             Request(
                 "define",
-                DEFINE_LOCALLY if caller.local else DEFINE,
+                DEFINE_SHORT if caller.short else instruction,
                 reply,
                 fields={
                     "brief": brief,
                     "current": rng.sample(current, len(current)),
                     "fewest": fewest,
                     "most": most,
-                    "explore": bool(method.max_features),
-                    "variation": i + 1 if method.feature_sets > 1 else 0,
+                    "variation": i + 1 if sets > 1 else 0,
                 },
-                examples=sample_history(marked, method.history, rng),
+                examples=sample_history(marked, shown, rng),
                 sample=i,
                 reply_tokens=120 * most,
             )
-            for i in range(method.feature_sets)
+            for i in range(sets)
         ]
     )
     for answer in answers:

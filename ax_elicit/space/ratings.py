@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +12,8 @@ from tqdm.auto import tqdm
 from ax_elicit.llm import BadReply, Caller, template
 from ax_elicit.llm.each import Question, ask_each
 from ax_elicit.llm.local import ENTAILED, Local
-from ax_elicit.records import Record, digest
-from ax_elicit.space.features import Feature
+from ax_elicit.state.records import Feature, Rated, digest
 from ax_elicit.writing.judge import RULES, LLMJudge
-
-
-class Rated(Record):
-    """Ratings by text digest, in the order of `features`, which are keys."""
-
-    kind: Literal["rated"] = "rated"
-    features: list[str]
-    values: dict[str, list[float]]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """Choosing among feature sets by cross-validation."""
 
 import warnings
-from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 import torch
@@ -10,39 +8,14 @@ from botorch.exceptions import BotorchWarning
 from botorch.fit import fit_gpytorch_mll
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
-from ax_elicit.methods import Paper
-from ax_elicit.space import gp
-from ax_elicit.space.features import Feature, distinct
+from ax_elicit.models import gp
+from ax_elicit.models.kernel import typical_covariance
 
 Array = NDArray[np.float64]
 FOLDS = 10
-
-
-def to_rate(
-    method: Paper, current: Sequence[Feature], proposed: Sequence[Sequence[Feature]], edition: int
-) -> list[list[Feature]]:
-    """The groups of features to be rated, each in requests of its own."""
-    if method.max_features:
-        return [distinct([*current, *(feature for group in proposed for feature in group)])]
-    return [[feature.anew(edition) for feature in group] for group in [current, *proposed] if group]
-
-
-def competitors(method: Paper, groups: Sequence[Sequence[Feature]]) -> list[list[Feature]]:
-    """The sets that compete, the incumbent first."""
-    if not method.max_features:
-        return [list(group) for group in groups] or [[]]
-    pool = groups[0]
-    size = min(method.max_features, len(pool))
-    return [list(subset) for subset in combinations(pool, size)]
-
-
-def rbf(X: Array) -> Array:
-    """The `n x n` kernel of `n x d` points of the unit cube, at the typical lengthscale."""
-    if not X.shape[1]:
-        return np.zeros((len(X), len(X)))
-    return np.exp(-cdist(X, X, "sqeuclidean") / (2 * gp.lengthscale(X.shape[1]) ** 2))
+#: The prior variance of the mean of standardized scores, which is wide enough to say nothing.
+UNKNOWN_MEAN = 10
 
 
 def relative_error(X: Array, Y: Array, wording: Array | None, refit: bool) -> float:
@@ -66,10 +39,9 @@ def relative_error(X: Array, Y: Array, wording: Array | None, refit: bool) -> fl
         if refits:
             residuals = _refit_residuals(X[rows], y, folds)
         else:
-            # Rasmussen and Williams (2006), eq. 5.12. The constant stands for an unknown mean.
-            K = gp.FEATURES * rbf(X[rows]) + (gp.PECULIAR + gp.NOISE) * np.eye(len(y)) + 10
-            if wording is not None:
-                K += gp.WORDING * wording[np.ix_(rows, rows)]
+            # Rasmussen and Williams (2006), eq. 5.12.
+            own = np.eye(len(y)) if wording is None else wording[np.ix_(rows, rows)]
+            K = typical_covariance(X[rows], own) + gp.NOISE * np.eye(len(y)) + UNKNOWN_MEAN
             inverse = np.linalg.inv(K)
             residuals = inverse @ y / np.diag(inverse)
         of_the_mean = y - [y[folds != fold].mean() for fold in folds]

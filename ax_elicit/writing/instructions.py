@@ -1,7 +1,7 @@
 """The instructions that turn an `Order` into a request."""
 
-from ax_elicit.history import BRIEF, RESULTS
 from ax_elicit.llm import template
+from ax_elicit.writing.brief import BRIEF, RESULTS
 
 # What orders share comes first: providers and the local writer reuse a common prefix.
 WRITE = template(
@@ -22,7 +22,7 @@ The owner read these texts and refused to test them. Write nothing like them:
 
 A new text is used exactly as you write it, so it is complete, with no title or comment around it.
 - Add no placeholders or blanks of your own, and invent no offers, names or links.
-{% for requirement in requirements + form %}
+{% for requirement in rules.requirements() + rules.form() %}
 - {{ requirement }}
 {% endfor %}
 
@@ -35,7 +35,7 @@ The text to start from, in numbered sections:
 {% elif order.parent %}
 The text to start from: {{ order.parent | quote }}
 {% endif %}
-{{ order.wish }}
+{{ order.instruction }}
 {% if rejected %}
 
 These attempts were rejected, so avoid their faults:
@@ -61,8 +61,8 @@ Write {{ number }}. Reply with JSON only: \
 )
 
 # A small model follows worked examples, not explanations, and copies whatever texts it is shown.
-WRITE_LOCALLY = template("""
-{% set field = " {story}" if placeholders else "" %}
+WRITE_SHORT = template("""
+{% set field = " {story}" if rules.placeholders.required else "" %}
 Text: "Sort this story.{{ field }}"
 This is "the prompt for the model", for the task "A model reads a news story and must answer with \
 its section: sport, business or science."
@@ -86,15 +86,16 @@ Texts so far, from worst to best:
 {{ example.view | quote }} scored {{ example.shown().results.values() | join(", ") }}
 {% endfor %}
 {% endif %}
-{% if order.parent or (original and not examples) %}
-Text: {{ (order.parent or original) | quote }}
+{% if order.parent or (rules.original and not examples) %}
+Text: {{ (order.parent or rules.original) | quote }}
 {% endif %}
 This is {{ brief.role | quote }}, for the task {{ brief.task | quote }}
-{% for requirement in requirements %}
+{% for requirement in rules.requirements() %}
 {{ requirement }}
 {% endfor %}
 {% for rejection in vetoed + rejected[-1:] %}
 Avoid this fault: {{ rejection.reason | quote }}
 {% endfor %}
-Write a better version. {{ order.cues[turn % order.cues | length] if order.cues else order.wish }}
+Write a better version. \
+{{ order.hints[turn % order.hints | length] if order.hints else order.instruction }}
 """)

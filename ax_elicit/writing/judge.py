@@ -3,14 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from ax_elicit.llm import Caller, quote, template
 from ax_elicit.llm.each import Question, ask_each
 from ax_elicit.llm.local import CONTRADICTED, Local
-from ax_elicit.records import Record, digest
+from ax_elicit.state.records import Judged, digest
 from ax_elicit.writing import sections
 from ax_elicit.writing.rules import Rules
 
@@ -63,14 +63,6 @@ Reply with JSON only: for each of the {{ texts | length }} texts, the number of 
 that it breaks, or 0 if it breaks none, as in {"text_1": <number>, ...}
 """
 )
-
-
-class Judged(Record):
-    """By text digest, the number of the first rule broken, or 0. `rules` is the rules' digest."""
-
-    kind: Literal["judged"] = "judged"
-    rules: str
-    numbers: dict[str, int]
 
 
 class Verdicts:

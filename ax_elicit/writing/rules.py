@@ -36,6 +36,7 @@ class Rules:
     ) -> None:
         self.text = text
         self.task = task
+        self.supplied = supplied
         self.references = references
         self.original = references[0] if references else None
         self.language = Language(references, task)

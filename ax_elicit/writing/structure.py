@@ -111,10 +111,16 @@ def _keys(source: str) -> list[str]:
     """The keys of an example, or the properties that a JSON Schema describes."""
     loaded = _load(source)
     if loaded and (loaded.get("type") == "object" or "$schema" in loaded):
-        schemas: list[Any] = []
-        json.loads(source, object_hook=lambda node: schemas.append(node.get("properties")) or node)
-        return sorted({key for own in schemas if isinstance(own, dict) for key in own})
+        return sorted(set(_properties(loaded)))
     return sorted({key for key, colon in re.findall(rf"{_STRING}(\s*:)?", source) if colon})
+
+
+def _properties(schema: Any) -> Iterator[str]:
+    nodes = [schema]
+    for node in nodes:
+        if isinstance(node, dict) and isinstance(node.get("properties"), dict):
+            yield from node["properties"]
+        nodes += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
 
 
 class _Tags(HTMLParser):

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from pydantic import Field, create_model
 
 from ax_elicit.errors import NoValidTextError
-from ax_elicit.history import Brief, Example
 from ax_elicit.llm import BadReply, Caller, Reply, Request, TooLong
-from ax_elicit.records import Record
+from ax_elicit.state.records import Draft
 from ax_elicit.writing import sections
-from ax_elicit.writing.instructions import WRITE, WRITE_LOCALLY
+from ax_elicit.writing.brief import Brief, Example
+from ax_elicit.writing.instructions import WRITE, WRITE_SHORT
 from ax_elicit.writing.judge import Judge
 from ax_elicit.writing.text import canonical
 
@@ -21,37 +21,29 @@ TRIES = 5
 REJECTIONS_SHOWN = 4
 
 
-class Draft(Record):
-    """A valid new text, the text it was made from, and why it was written."""
-
-    text: str
-    parent: str | None = None
-    reason: str
-
-
 @dataclass(frozen=True)
 class Order:
     """What one request is to write.
 
     Args:
-        wish: The part of the instruction that says what kind of texts to write.
+        instruction: What kind of texts to write.
         reason: The same in a few words, for people.
         count: How many texts to ask for.
         enough: How many will do, if some are rejected.
         parent: The text to start from.
         context: Further instruction that orders have in common.
-        cues: The wish in a sentence or two, for the local writer. Drafts take turns with them.
+        hints: The instruction in a sentence or two, for a small writer. Drafts take turns.
         notes: Names of things to write down before the texts, such as a critique.
     """
 
-    wish: str
+    instruction: str
     reason: str
     count: int = 1
     enough: int = 1
     parent: str | None = None
     examples: Sequence[Example] = ()
     context: str = ""
-    cues: Sequence[str] = ()
+    hints: Sequence[str] = ()
     notes: Sequence[str] = ()
 
 
@@ -157,7 +149,7 @@ class Writer:
         )
 
     def _reject(self, step: str, progress: _Progress, text: str, fault: str) -> None:
-        self._caller.ledger.add(step, rejected_drafts=1)
+        self._caller.count(step, rejected_drafts=1)
         self._faults[fault] += 1
         view = self.rules.view(text)
         progress.rejected.append(Rejection(view if len(view) <= 600 else f"{view[:600]}…", fault))
@@ -168,16 +160,16 @@ class Writer:
         return parent if parent and len(parent) > sections.LONG else None
 
     def _requests(self, step: str, progress: _Progress, variation: int) -> list[Request[Reply]]:
-        """One request for all the drafts that an order lacks; for the local writer, one each."""
+        """One request for all the drafts that an order lacks; for a small writer, one each."""
         lacking = progress.order.count - len(progress.drafts)
-        if not self._caller.local or self._edited(progress.order):
+        if not self._caller.short or self._edited(progress.order):
             return [self._request(step, progress, lacking, variation)]
         request = self._request(step, progress, 1, variation)
         first = variation * progress.order.count
         return [
             replace(
                 request,
-                instruction=WRITE_LOCALLY,
+                instruction=WRITE_SHORT,
                 fields={**request.fields, "turn": turn},
                 sample=turn,
                 tries=1,
@@ -197,7 +189,7 @@ class Writer:
             change: Any = create_model("Edit", section=(number, ...), text=(str, ...))
             item = create_model("Edits", edits=(list[change], Field(min_length=1)))
         counts = Field(min_length=1, json_schema_extra={"minItems": count, "maxItems": count})
-        brevity: Any = {"maxLength": 120} if self._caller.local else None  # or it rambles on
+        brevity: Any = {"maxLength": 120} if self._caller.short else None  # or it rambles on
         note = (str, Field(default="", json_schema_extra=brevity))
         notes: dict[str, Any] = dict.fromkeys(order.notes, note)
         length = 4 * sections.SECTION_CHARS if parts else min(self.rules.max_chars, sections.LONG)
@@ -210,10 +202,7 @@ class Writer:
                 "order": order,
                 "count": count,
                 "sections": parts,
-                "requirements": self.rules.requirements(),
-                "placeholders": self.rules.placeholders.required,
-                "form": self.rules.form(),
-                "original": self.rules.original,
+                "rules": self.rules,
                 "vetoed": self._vetoed,
                 "rejected": progress.rejected[-REJECTIONS_SHOWN:],
                 "variation": variation,

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 from sklearn.neighbors import KernelDensity
 
-from ax_elicit.llambo.surrogate import SMALLEST_STD, by_expected_improvement
+from ax_elicit.methods.llambo.surrogate import SMALLEST_STD, by_expected_improvement
 
 
 def regrets(runs: pd.DataFrame) -> pd.Series:

@@ -11,13 +11,12 @@ from botorch.fit import fit_gpytorch_mll
 from botorch.models import SingleTaskGP
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
-from ax_elicit.llambo import sampler, surrogate
-from ax_elicit.llambo.problem import Observation
 from ax_elicit.llm import BadReply
 from ax_elicit.methods import LLAMBO
+from ax_elicit.methods.llambo import sampler, surrogate
+from ax_elicit.methods.llambo.problem import Observation
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.ordinary import Ordinary
-from ax_elicit.plugin.run import Run
+from ax_elicit.plugin.text_adapter import context_of
 from benchmarks.llambo import measures
 from benchmarks.llambo.optimizers import Search, client_of, smac_scenario, tpe_study
 from benchmarks.llambo.regret import llm_of
@@ -41,13 +40,12 @@ def _observe(task: str, seed: int, observed: int) -> tuple[Search, list[dict]]:
 def _brief(search: Search, llm: str, method: LLAMBO):
     """The caller, the search space, the problem and the history, as the package's node has them."""
     task, method = search.task, replace(method, data=search.task.data)
-    run = Run.of(experiment_of(client_of(search, llm_of(llm, search.seed), method)))
-    space = Ordinary(run, {})
+    context = context_of(experiment_of(client_of(search, llm_of(llm, search.seed), method)))
     history = [
         Observation(configuration, {task.metric: task.sign * loss}, -loss)
         for configuration, loss in zip(search.configurations, search.losses, strict=True)
     ]
-    return run.caller, space, space.problem(method), history
+    return context.caller, context.ordinary, method.problem(context), history
 
 
 def _gp(search: Search, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

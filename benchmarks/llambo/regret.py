@@ -14,9 +14,9 @@ from scipy.stats import qmc
 import ax_elicit
 from ax_elicit import LLM
 from ax_elicit.methods import LLAMBO
+from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.journal import Plan
-from ax_elicit.plugin.run import Run
+from ax_elicit.state.records import Plan
 from benchmarks.llambo import measures, optimizers
 from benchmarks.llambo.optimizers import BASELINES, STARTS, Search, client_of
 from benchmarks.llambo.recorded import ReplayedLLM, recorded_run
@@ -87,7 +87,7 @@ def warm_start(task: str, seed: int, method: str, llm: str, trials: int) -> dict
 
 
 def _from_llm(client: Client, configurations: Iterable[dict]) -> int:
-    plans = Run.of(experiment_of(client)).journal.all(Plan)
+    plans = open_run(experiment_of(client)).journal.all(Plan)
     proposed = [slot.parameters for plan in plans for slot in plan.slots]
     return sum(configuration in proposed for configuration in configurations)
 

@@ -21,7 +21,7 @@ def is_local(model: object) -> bool:
 class Local:
     """Loads each model on first use, and once in a process."""
 
-    price: tuple[float, float] | None = (0.0, 0.0)
+    price: Sequence[float] | None = (0.0, 0.0)
 
     def __init__(self, model: str) -> None:
         require_extra(

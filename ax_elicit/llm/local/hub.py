@@ -13,7 +13,7 @@ from filelock import FileLock
 from tqdm.auto import tqdm
 
 from ax_elicit.errors import LLMError
-from ax_elicit.records import digest
+from ax_elicit.state.records import digest
 
 _FILES = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"],

@@ -4,14 +4,13 @@ import json
 import os
 import threading
 from functools import lru_cache
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import torch
 from rapidfuzz.distance import Prefix
 
-from ax_elicit.llm.backend import TURN, Completion, Prompt, TooLong
+from ax_elicit.llm.backend import Completion, Prompt, TooLong, messages
 from ax_elicit.llm.local.hub import prepare_writer
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the runtime starts
@@ -28,7 +27,7 @@ _ONE_LINE = {
 }
 
 
-class Writer:
+class ChatModel:
     """Answers one prompt at a time."""
 
     def __init__(self, folder: Path) -> None:
@@ -44,8 +43,7 @@ class Writer:
         self._settings: object = None
 
     def complete(self, prompt: Prompt) -> Completion:
-        turns = zip(cycle(["user", "assistant"]), prompt.text.split(TURN))
-        chat = json.dumps([{"role": role, "content": text.strip()} for role, text in turns])
+        chat = json.dumps([m | {"content": m["content"].strip()} for m in messages(prompt.text)])
         with self._lock:
             tokens = self._tokenizer.encode(
                 self._tokenizer.apply_chat_template(chat, add_generation_prompt=True)
@@ -91,6 +89,6 @@ class Writer:
 
 
 @lru_cache(maxsize=1)
-def load_writer(name: str) -> Writer:
+def load_writer(name: str) -> ChatModel:
     """The writer of that name, downloaded and converted if need be."""
-    return Writer(prepare_writer(name))
+    return ChatModel(prepare_writer(name))

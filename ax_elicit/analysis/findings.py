@@ -1,0 +1,130 @@
+"""What a run has learned, gathered once for all analyses. No LLM is needed."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ax.adapter.transforms.bilog_y import BilogY
+from ax.adapter.transforms.winsorize import Winsorize
+from ax.core.data import Data
+from ax.core.experiment import Experiment
+from numpy.typing import NDArray
+
+from ax_elicit.core.goal import combine
+from ax_elicit.core.results import Results
+from ax_elicit.errors import ElicitError
+from ax_elicit.models.standings import Best, Standings
+from ax_elicit.plugin.attachment import open_run
+from ax_elicit.plugin.reading import read_history, read_results
+from ax_elicit.plugin.text_adapter import TextArmAdapter
+from ax_elicit.space.selection import relative_error
+from ax_elicit.state.records import Candidate, Plan, Round
+
+
+class _Unclipped(TextArmAdapter):
+    """The search clips very bad scores, but they are what shows a feature's effect."""
+
+    def _model(self, experiment: Experiment, results: Results) -> dict[str, Any]:
+        model = super()._model(experiment, results)
+        return model | {
+            "transforms": [t for t in model["transforms"] if t not in (Winsorize, BilogY)]
+        }
+
+
+class Findings:
+    """A run, seen through one of its objectives.
+
+    Args:
+        metric: Chooses among several objectives. The default is the first.
+    """
+
+    def __init__(self, experiment: Experiment, metric: str | None = None) -> None:
+        self.experiment = experiment
+        self.run = open_run(experiment)
+        self.history = read_history(experiment, self.run)
+        self.results = results = self.history.results
+        self.objective = results.goal.objective(metric or results.goal.metrics[0])
+        self.has_results = bool(results.complete(list(self.objective)))
+        self.texts = list(self.run.setup.texts)
+        self.rounds = self.run.journal.all(Round)
+        #: Turns the objective, where higher is better, into the score that users know.
+        self.sign = -1 if list(self.objective.values()) == [-1] else 1
+        plain = list(self.objective.values()) in ([1], [-1])
+        self.label = next(iter(self.objective)) if plain else results.goal.expression
+
+    @cached_property
+    def standings(self) -> Standings:
+        if not self.has_results:
+            raise ElicitError(f"No trial has a result for {self.label} yet.")
+        return Standings(self.run, self.history, self.objective)
+
+    @cached_property
+    def best(self) -> Best:
+        return self.standings.best(self.sign)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """Each arm of each trial, with its `status` and its `observed` score."""
+        observed = self.sign * combine(self.objective, self.results.observed)
+        rows = [
+            (index, arm.name, trial.status.name.lower(), observed.get((index, arm.name), np.nan))
+            for index, trial in self.experiment.trials.items()
+            for arm in trial.arms
+        ]
+        return pd.DataFrame(rows, columns=["trial", "arm", "status", "observed"])
+
+    def text(self, arm: str, name: str) -> str:
+        return str(self.results.parameters(arm)[name])
+
+    def candidates(self, name: str) -> Iterator[tuple[int, Candidate]]:
+        """The candidates that hold drafts of a text, with their rounds."""
+        for plan in self.run.journal.all(Plan):
+            yield from ((plan.round, slot) for slot in plan.slots if name in slot.drafts)
+
+    def ratings(self, name: str, texts: list[str]) -> NDArray[np.float64]:
+        """On the features in use, NaN where a text has not been rated."""
+        view = self.history.rules[name].view
+        return self.run.ratings.lookup(self.run.features(name), [view(text) for text in texts])
+
+    @cached_property
+    def rated(self) -> list[str]:
+        """The arms with a result whose texts all have ratings."""
+        arms = self.results.complete(list(self.objective))
+        known = np.ones(len(arms), dtype=bool)
+        for name in self.texts:
+            known &= np.isfinite(self.ratings(name, [self.text(a, name) for a in arms])).all(axis=1)
+        return [arm for arm, is_known in zip(arms, known, strict=True) if is_known]
+
+    @cached_property
+    def _adapter(self) -> TextArmAdapter | None:
+        experiment = self.experiment
+        rows = experiment.lookup_data().full_df
+        rated = read_results(experiment, Data(df=rows[rows["arm_name"].isin(self.rated)]))
+        rated = self.results if rated.key == self.results.key else rated
+        return _Unclipped(experiment, rated) if rated.can_model else None
+
+    def feature_table(self, name: str) -> pd.DataFrame:
+        """The features in use, with the `effect` on the score of raising each, and its `sd`."""
+        features = self.run.features(name)
+        table = pd.DataFrame(
+            [(f.name, f.low, f.high, f.why) for f in features],
+            columns=["feature", "low", "high", "why"],
+        )
+        adapter = self._adapter if features else None
+        found = np.array(adapter.feature_effects(name, self.objective)) if adapter else None
+        if found is None:
+            return table.assign(effect=np.nan, sd=np.nan)
+        return table.assign(effect=self.sign * found[:, 0], sd=found[:, 1])
+
+    def feature_error(self, name: str) -> float:
+        """Leave-one-out MSE of a text's features over that of a model without them."""
+        ratings = self.ratings(name, [self.text(arm, name) for arm in self.rated])
+        settings = self.history.unit_settings(self.rated)
+        Y = combine(self.objective, self.results.means)[self.rated].to_numpy()[:, None]
+        with_them, without = (
+            relative_error(X, Y, None, refit=False)
+            for X in (np.hstack([ratings, settings]), settings)
+        )
+        return with_them / without

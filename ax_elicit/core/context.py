@@ -1,0 +1,115 @@
+"""What a method works with: writers, the rater, the surrogate, the journal and randomness."""
+
+import random
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from botorch.utils.sampling import manual_seed
+from numpy.typing import NDArray
+
+from ax_elicit.core.history import History
+from ax_elicit.core.method import Surrogate
+from ax_elicit.core.ordinary import Arm, Ordinary
+from ax_elicit.core.run import Run
+from ax_elicit.llm import Caller
+from ax_elicit.space.ratings import Job
+from ax_elicit.state.records import Candidate, Draft, Plan, as_seed, digest
+from ax_elicit.writing.brief import Brief
+from ax_elicit.writing.judge import Judge
+from ax_elicit.writing.writer import Order, Rejection, Writer
+
+
+@dataclass(frozen=True)
+class Context:
+    """The tools for one step of a search. Its methods take the `name` of a text.
+
+    Attributes:
+        run: The setup, the journal, and the ratings and features so far.
+        fit: Gives the surrogate, fitted to the results in the latest round's space.
+        round: The round under way. That of the first batch is 0.
+        opening: Whether the next arm belongs to a first batch, which needs no model.
+        carried: The unused arms of earlier plans that will compete with a new plan's.
+    """
+
+    run: Run
+    history: History
+    ordinary: Ordinary
+    fit: Callable[[], Surrogate]
+    round: int
+    opening: bool = False
+    carried: Sequence[Arm] = ()
+
+    def seed(self, *purpose: object) -> str:
+        """A seed that is the same when unfinished work is taken up again, and new afterwards."""
+        return digest(self.run.setup.random_seed, len(self.run.journal.all(Plan)), *purpose)
+
+    def rng(self, *purpose: object) -> random.Random:
+        return random.Random(self.seed(*purpose))
+
+    def seed_torch(self, *purpose: object) -> AbstractContextManager[None]:
+        return manual_seed(as_seed(self.seed(*purpose)))
+
+    @property
+    def caller(self) -> Caller:
+        return self.run.connect().caller(self.round, self.seed("replies", self.run.setbacks))
+
+    def brief(self, name: str) -> Brief:
+        setup = self.run.setup
+        return Brief(setup.task, setup.texts[name].description or name, str(self.history.goal))
+
+    def judge(self, name: str) -> Judge:
+        return self.run.connect().judge(self.caller, self.history.rules[name])
+
+    def writer(self, name: str) -> Writer:
+        """A writer that obeys the text's rules, and repeats no seed, arm or carried draft."""
+        history, rules = self.history, self.history.rules[name]
+        leaders = history.leaders(name)
+        vetoed = [
+            Rejection(rules.view(text), rejected.reason or "none given")
+            for rejected in history.rejected
+            if (text := str(rejected.arm[name])) not in leaders
+        ]
+        taken = [*history.values(name), *(arm[name] for arm in self.carried)]
+        leader = next(iter(leaders), rules.original)
+        return Writer(self.caller, self.judge(name), self.brief(name), taken, vetoed, leader)
+
+    def rate(
+        self, name: str, jobs: Sequence[Job], judged: Sequence[str] = (), batch: int | None = None
+    ) -> None:
+        """Get the missing ratings, and in the same requests the verdicts on the texts `judged`."""
+        run, rules = self.run, self.history.rules[name]
+        if any(run.ratings.missing(jobs)):
+            batch = batch or run.setup.method.surrogate_settings.rating_batch
+            unjudged = run.verdicts.lacking(rules, judged)
+            run.ratings.fill(run.connect().rater(self.caller, rules, batch, unjudged), jobs)
+
+    def embed(
+        self, name: str, texts: Sequence[str], judge: bool = False, batch: int | None = None
+    ) -> NDArray[np.float64]:
+        """The `len(texts) x d` ratings on the features in use. New texts cost a request."""
+        job = Job(self.run.features(name), [self.history.rules[name].view(t) for t in texts])
+        self.rate(name, [job], texts if judge else (), batch)
+        return self.run.ratings.lookup(job.features, job.views)
+
+    def quasi_random(self, n: int) -> list[Arm]:
+        """The next `n` quasi-random values for the ordinary parameters."""
+        return list(islice(self.ordinary.quasi_random(len(self.history.tried)), n))
+
+    def write(self, orders: Callable[[str], Sequence[Order]], n: int) -> list[Candidate]:
+        """Up to `n` candidates, from the `orders` for each text and quasi-random settings."""
+        drafts = {
+            name: [d for part in self.writer(name).write("draft", orders(name)) for d in part]
+            for name in self.history.texts
+        }
+        return pair_up(drafts, self.quasi_random(n))
+
+
+def pair_up(drafts: dict[str, list[Draft]], settings: Sequence[Arm]) -> list[Candidate]:
+    """Candidates that pair settings and each text's drafts in order, as far as all of them go."""
+    return [
+        Candidate(parameters=arm, drafts={name: [d] for name, d in zip(drafts, own, strict=True)})
+        for arm, *own in zip(settings, *drafts.values(), strict=False)
+    ]

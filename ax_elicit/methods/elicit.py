@@ -1,0 +1,175 @@
+"""The default method."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+from ax_elicit.core.context import Context
+from ax_elicit.core.history import History
+from ax_elicit.core.method import SurrogateSettings
+from ax_elicit.core.ordinary import Arm
+from ax_elicit.llm import template
+from ax_elicit.methods import steps
+from ax_elicit.methods.base import Method, register
+from ax_elicit.methods.steps import Target
+from ax_elicit.settings import Count, Switch
+from ax_elicit.space.features import define, distinct
+from ax_elicit.space.ratings import Job
+from ax_elicit.state.records import Candidate, Draft, Feature, Space
+from ax_elicit.writing.brief import BRIEF, RESULTS, sample_history
+
+#: How many features are kept, among the old and the new ones.
+FEATURES = 4
+#: A new feature has to be rated on every text. Past `SETTLED` arms, kept features are therefore
+#: challenged only once the history has grown by `GROWTH`, which keeps ratings linear in arms.
+SETTLED, GROWTH = 40, 1.25
+#: Variations start from this many of the best texts, in turn.
+PARENTS = 3
+
+DEFINE = template(
+    BRIEF
+    + RESULTS
+    + """
+{% if current %}
+
+Features in use, which yours must really differ from:
+{% for feature in current %}
+{{ {"name": feature.name, "high": feature.high} | quote }}
+{% endfor %}
+{% endif %}
+
+Name {{ most }} features of a text that explain \
+why the top texts did better than the bottom ones.
+- Each can be judged from the wording of any such text alone, without running it or seeing results.
+- Each is one thing that a writer can turn up or down, independently of the others.
+- One may be a promising quality that none of these texts has yet.
+- "high" describes a text rated 1 and "low" a text rated 0. Each is one short sentence that starts \
+with "The text" and says what the text does, not what it lacks.
+- "why" says in a few words how the feature would cause a better result.
+
+Reply with JSON only. This shows the form, for an unrelated task:
+{"features": [{"name": "urgency", "high": "The text sets a deadline.", "low": "The text is \
+relaxed about time.", "why": "Deadlines make readers act."}]}{{ "\\n" }}
+"""
+)
+
+VARY = template("""
+Improve on it. Keep what made the best texts work, and change it \
+so that a reader would rate it as follows:
+{% for feature, value in aims %}
+- {{ feature.name | quote }} {{ "%.2f" | format(value) }}: \
+{{ "halfway" if 0.4 < value < 0.6 else (feature.high if value > 0.5 else feature.low) | quote }}
+{% endfor %}
+Show these qualities in the text itself, without naming or describing them.
+{% if count > 1 %}
+Let the first text stay close to the starting text, and each further one depart more boldly.
+{% endif %}
+""")
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class Elicit(Method):
+    """Keep the features that predict best, vary the leading texts, and let the model pick.
+
+    Args:
+        rating_batch: Texts rated in one request.
+        drafts: Drafts written for each target.
+        bo: Choose targets and drafts by acquisition value. If false, targets are uniform.
+        static_features: Keep the first selected features for good.
+    """
+
+    name = "elicit"
+
+    history: Count = 8
+    rating_batch: Count = 40
+    drafts: Count = 3
+    bo: Switch = True
+    static_features: Switch = False
+
+    @property
+    def carries_over(self) -> bool:
+        return self.bo
+
+    @property
+    def surrogate_settings(self) -> SurrogateSettings:
+        return SurrogateSettings(rating_batch=self.rating_batch)
+
+    def elicit(self, history: History, context: Context, name: str) -> Space:
+        rng = context.rng("define", name)
+        pool, defined_at = self._define(context, name, rng)
+        waiting = [history.rules[name].view(a[name]) for a in (*context.carried, *history.pending)]
+        views = steps.scored_views(context, name) + waiting
+        context.rate(name, [Job(pool, views)], history.to_judge(name))
+        sets = list(combinations(pool, min(FEATURES, len(pool))))
+        return steps.best_set(context, name, sets, defined_at, rng, refit=False)
+
+    def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
+        targets = steps.choose_targets(context, n, self.bo)
+        candidates = self.realize(context, targets)
+        return _with_leaders(context, candidates) if self.bo else candidates
+
+    def pick(self, history: History, context: Context, arms: Sequence[Arm]) -> Arm | None:
+        if context.opening or not self.bo or len(arms) < 2:
+            return super().pick(history, context, arms)
+        with context.seed_torch("rank", len(history.tried)):
+            values = context.fit().acquisition_values(arms, history.pending)
+        return arms[values.index(max(values))]
+
+    def realize(self, context: Context, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Give each candidate variations of a leading text, from one request for each target."""
+
+        def write(name: str, targets: list[Target]) -> list[list[Draft]]:
+            rng, features = context.rng("realize", name), context.run.features(name)
+            examples = sample_history(steps.rated_examples(context, name), self.history, rng)
+            parents = context.history.leaders(name)[:PARENTS]
+            first = rng.randrange(len(parents)) if len(targets) < len(parents) else 0
+            orders = [
+                steps.aimed(
+                    VARY.render(aims=[*zip(features, target, strict=True)], count=self.drafts),
+                    features,
+                    target,
+                    examples,
+                    self.drafts,
+                    parents[i % len(parents)],
+                )
+                for i, target in enumerate(targets, first)
+            ]
+            drafts = context.writer(name).write(
+                "draft", orders, partial(context.embed, name, judge=True)
+            )
+            return (
+                drafts
+                if self.bo
+                else [*map(partial(steps.nearest, context, name), targets, drafts)]
+            )
+
+        return steps.with_drafts(candidates, write)
+
+    def _define(self, context: Context, name: str, rng: random.Random) -> tuple[list[Feature], int]:
+        """The features in use and their challengers, and at how many arms those were proposed."""
+        run, examples = context.run, context.history.examples(name)
+        if (current := run.features(name)) and run.round:
+            defined_at = run.round.spaces[name].defined_at
+            if self.static_features or SETTLED < len(examples) < GROWTH * defined_at:
+                return current, defined_at
+        size, brief = 2 if current else 3, context.brief(name)
+        proposed = define(
+            context.caller, DEFINE, brief, examples, current, (size, size), self.history, rng
+        )
+        if not proposed:
+            steps.warn_of_no_features(name, current)
+        return distinct([*current, *(f for own in proposed for f in own)]), len(examples)
+
+
+def _with_leaders(context: Context, candidates: list[Candidate]) -> list[Candidate]:
+    """Let each text's best value return, where something else can make the arm new."""
+    history = context.history
+    for name in history.texts if history.dimensions or len(history.rules) > 1 else ():
+        leader = history.leaders(name)[0]
+        if not context.run.fault(history.rules[name], leader):
+            for candidate in candidates:
+                candidate.drafts[name].insert(0, Draft(text=leader, reason="the best text so far"))
+    return candidates

@@ -1,0 +1,1 @@
+"""What is stored: the records, their versions, and the journal that holds them."""

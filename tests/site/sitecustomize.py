@@ -1,0 +1,10 @@
+"""Child processes of the tests tell the loopback server the fields of their requests."""
+
+import wrapt
+
+
+@wrapt.when_imported("ax_elicit.writing.writer")
+def _send_fields(module):
+    from benchmarks import fields
+
+    fields.send_along()
