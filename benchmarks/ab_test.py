@@ -1,63 +1,125 @@
-"""Simulated: `best` against the raw maximum in a weekly A/B test with noise and drift."""
+"""Simulated: the model behind `best` in A/B tests, against two rules of thumb."""
 
 import argparse
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-import ax_elicit
-from ax_elicit import LLM, Text
+from ax_elicit.models.scores import estimate
 from benchmarks.runner import run_all
-from benchmarks.search import new_client
-from benchmarks.simulated import SEED, SimulatedLLM, score
 from benchmarks.summary import interval, show
 
-NOISE, DRIFT = 0.15, 0.3
+CONTROL = "control"
 
 
-def simulate(seed: int, weeks: int = 4, world: str = "traits", sem: bool = True) -> dict:
-    """In the world `"opaque"`, a text's score has nothing to do with its features."""
+@dataclass(frozen=True)
+class World:
+    """An experiment of `weeks` batches of `texts` new texts.
 
-    def true(parameters):
-        text = parameters["prompt"]
-        if world == "traits":
-            return score(text)
-        return np.random.default_rng([seed, zlib.crc32(text.encode())]).normal(0, NOISE)
+    Attributes:
+        sizes: The range of the sample sizes, which are log-uniform. Without it, scores are normal.
+        spread, drift: How much texts and weeks differ, in log odds or in units of the noise.
+        control: Whether the control runs every week, or only in the first.
+        outliers: The share of normal scores that are off by 20 to 500 times the noise.
+    """
 
-    rng = np.random.default_rng(seed)
-    client = new_client("Route.", Text("prompt"), LLM(SimulatedLLM(seed)), seed)
-    control, measured = {"prompt": SEED}, []
-    for week in range(weeks):
-        attach = client.attach_trial if week else client.attach_baseline
-        drift = rng.normal(0, DRIFT)
-        for index, arm in ({attach(control): control} | client.get_next_trials(5)).items():
-            value = true(arm) + drift + rng.normal(0, NOISE)
-            client.complete_trial(index, {"score": (value, NOISE) if sem else value})
-            measured.append((value, true(arm)))
-    winner = ax_elicit.best(client)
-    low, high = winner.lift_interval
+    sizes: tuple[int, int] | None = None
+    spread: float = 0.2
+    drift: float = 0.0
+    weeks: int = 4
+    texts: int = 4
+    control: bool = True
+    repeats: int = 1
+    sem: bool = False
+    outliers: float = 0.0
+
+
+WORLDS = {
+    "counts of 10 to 30": World((10, 30), spread=0.5, drift=0.5),
+    "counts of 100 to 1,000": World((100, 1000), drift=0.3),
+    "counts of 100,000": World((100_000, 100_000), spread=0.02, drift=0.3),
+    "counts of 10 to 100,000, no drift": World((10, 100_000), weeks=1, texts=12),
+    "counts of 10 to 100,000": World((10, 100_000), drift=0.3),
+    "no repeated control": World((1000, 10_000), drift=0.3, control=False),
+    "one send a week": World((100, 10_000), drift=0.2, weeks=12, texts=1, control=False),
+    "scores with errors": World(spread=1, drift=2, sem=True),
+    "scores without errors": World(spread=1, drift=2),
+    "outliers": World(spread=1, weeks=1, texts=10, repeats=4, outliers=0.05),
+    "outliers and drift": World(spread=1, drift=2, repeats=3, outliers=0.05),
+}
+
+
+def experiment(world: World, null: bool, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.Series]:
+    """Shuffled results, and each text's true score in an average week."""
+    weeks = rng.normal(0, world.drift, world.weeks)
+    runs = [(f"text {w}.{i}", w) for w in range(world.weeks) for i in range(world.texts)]
+    runs += [(CONTROL, w) for w in range(world.weeks if world.control else 1)]
+    rows = pd.DataFrame(runs * world.repeats, columns=["arm", "period"])
+    arms = rows["arm"].unique()
+    true = pd.Series(rng.normal(0, 0 if null else world.spread, len(arms)), index=arms)
+    level = rows["arm"].map(true).to_numpy() + (weeks - weeks.mean())[rows["period"]]
+    if world.sizes:
+        base = special.logit(rng.uniform(0.05, 0.4))
+        size = np.exp(rng.uniform(*np.log(world.sizes), len(rows))).round().astype(int)
+        mean = rng.binomial(size, special.expit(base + level)) / size
+        rows, true = rows.assign(mean=mean, sem=np.nan, size=size), 100 * special.expit(base + true)
+    else:
+        glitches = rng.uniform(20, 500, len(rows)) * rng.choice([-1, 1], len(rows))
+        noise = rng.normal(size=len(rows)) + glitches * (rng.random(len(rows)) < world.outliers)
+        rows = rows.assign(mean=level + noise, sem=1.0 if world.sem else np.nan, size=np.nan)
+    return rows.sample(frac=1, random_state=rng), true
+
+
+def largest_lift(rows: pd.DataFrame) -> str:
+    """The text furthest above its week's control, or above its week's mean if there is none."""
+    means = rows.groupby(["period", "arm"], as_index=False)["mean"].mean()
+    control = means["period"].map(means[means["arm"] == CONTROL].set_index("period")["mean"])
+    lifts = means["mean"] - control.fillna(means.groupby("period")["mean"].transform("mean"))
+    return means["arm"][lifts.idxmax()]
+
+
+def simulate(world: str, null: bool, seed: int) -> dict:
+    """One experiment. Under the `null`, all texts are equally good. Rates are in points."""
+    rng = np.random.default_rng([seed, null, zlib.crc32(world.encode())])
+    rows, true = experiment(WORLDS[world], null, rng)
+    found = estimate(rows, CONTROL)
+    pick = found.modelled.idxmax()
+    scale = 100 if WORLDS[world].sizes else 1
+    low, high = scale * np.quantile(found.lift(pick, CONTROL), [0.025, 0.975])
     return {
-        "ours": true(winner.parameters),
-        "raw maximum": max(measured)[1],
-        "best tried": max(truth for _, truth in measured),
-        "covered": bool(low <= true(winner.parameters) - true(control) <= high),
-        "width": high - low,
+        "claimed": bool(low > 0),
+        "covered": bool(low <= true[pick] - true[CONTROL] <= high),
+        "regret": true.max() - true[pick],
+        "raw maximum": true.max() - true[rows.groupby("arm")["mean"].mean().idxmax()],
+        "largest lift": true.max() - true[largest_lift(rows)],
     }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=400)
+    parser.add_argument("--first-seed", type=int, default=1000, help="lower ones chose the design")
 
 
 def main(arguments: argparse.Namespace) -> None:
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     cases = [
-        {"world": world, "sem": sem, "seed": seed}
-        for seed in range(arguments.seeds)
-        for world in ("traits", "opaque")
-        for sem in (True, False)
+        {"world": world, "null": null, "seed": seed}
+        for seed in seeds
+        for world in WORLDS
+        for null in (True, False)
     ]
     runs = pd.DataFrame(run_all("ab_test", simulate, cases))
-    groups = runs.assign(gain=runs["ours"] - runs["raw maximum"]).groupby(["world", "sem"])
-    table = groups.mean().drop(columns="seed").assign(gain=groups["gain"].agg(interval))
-    show("True score of the pick, and the 95% interval of its lift", table)
+    rules = ["raw maximum", "largest lift"]
+    runs[rules] = runs[rules].sub(runs["regret"], axis=0)
+    null, real = (runs[runs["null"] == n].groupby("world", sort=False) for n in (True, False))
+    table = {
+        "false winners": null["claimed"].mean(),
+        "covered": real["covered"].mean(),
+        "winners found": real["claimed"].mean(),
+        "regret": real["regret"].mean(),
+        **{f"more regret, {rule}": real[rule].agg(interval) for rule in rules},
+    }
+    show("The pick, and the 95% interval of its lift over the control", pd.DataFrame(table))
