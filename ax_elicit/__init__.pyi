@@ -3,12 +3,15 @@ from . import methods as methods
 from .analysis.report import report as report
 from .api.loop import optimize as optimize
 from .api.outcome import best as best
+from .api.outcome import tell as tell
 from .api.outcome import usage as usage
 from .api.setup import configure as configure
 from .api.setup import reject as reject
 from .api.setup import strategy as strategy
 from .api.storage import load as load
 from .api.storage import save as save
+from .core.evaluation import Rate as Rate
+from .core.evaluation import Result as Result
 from .errors import ElicitError as ElicitError
 from .errors import ElicitWarning as ElicitWarning
 from .errors import LLMError as LLMError

@@ -66,6 +66,7 @@ def install(
         llm=llm,
         llm_settings=settings_of(llm) if llm else {},
         lost_checks=earlier.lost_checks - given.keys() if earlier else frozenset(),
+        taken_over=earlier.taken_over if earlier else len(experiment.trials),
     )
     run = run or Run(setup, Journal())
     run.change(setup)

@@ -1,17 +1,46 @@
-"""What a run has found, and what it has cost."""
+"""Telling a run of a result, and asking what it has found and what it has cost."""
 
 import warnings
+from collections.abc import Mapping
 
 import pandas as pd
 from ax.core.experiment import Experiment
+from ax.core.trial import Trial
 
 from ax_elicit.analysis.findings import Findings
+from ax_elicit.core.evaluation import Evaluation, Result, Value
 from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.llm.spend import spend_table
 from ax_elicit.models.standings import Best
 from ax_elicit.plugin.attachment import open_run
-from ax_elicit.plugin.clients import AnyClient, experiment_of
+from ax_elicit.plugin.clients import AnyClient, complete, experiment_of, kind_of
+from ax_elicit.plugin.reading import read_goal
 from ax_elicit.state.records import Spent
+
+
+def tell(client: AnyClient, trial_index: int, result: Result | Value | Mapping[str, Value]) -> None:
+    """Complete a trial. Its counts and its period are stored with it.
+
+    Args:
+        result: A `Result`, or what its `metrics` takes.
+
+    Raises:
+        ElicitError: There is no such running trial, or no finite value of an objective. The trial
+            is left as it was.
+
+    Example:
+        >>> tell(client, 3, Result(Rate(2640, 12000), period="week 44"))  # doctest: +SKIP
+    """
+    kind_of(client)
+    experiment = experiment_of(client)
+    trial = experiment.trials.get(trial_index)
+    if not isinstance(trial, Trial) or not trial.status.is_running:
+        raise ElicitError(
+            f"There is no running trial {trial_index!r} of one arm. To measure an arm again, "
+            "attach it as a new trial."
+        )
+    evaluation = Evaluation.of(result, read_goal(experiment).metrics, "The result")
+    complete(client, trial.index, evaluation)
 
 
 def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:

@@ -68,6 +68,12 @@ class Goal:
                 return weights
         raise ElicitError(f"{metric!r} is not among the objectives, which are {self.metrics}.")
 
+    def prefers_higher(self, metric: str) -> bool:
+        """Whether more of a metric is better. It is, unless an objective or a limit says not."""
+        weights = [weights[metric] for weights in self.objectives if metric in weights]
+        weights += [-limit.weights[metric] for limit in self.limits if metric in limit.weights]
+        return not weights or weights[0] > 0
+
     def broken(self, means: pd.DataFrame, status_quo: str | None) -> pd.Series:
         """How many limits each arm is known to break."""
         count = pd.Series(0, index=means.index)

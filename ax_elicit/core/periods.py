@@ -1,51 +1,64 @@
-"""Telling which measurement of the status quo each trial ran beside."""
+"""Finding the periods of an experiment that states none, from when its trials ran."""
 
-from bisect import bisect
-from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import datetime, timedelta
 
 import pandas as pd
 
 #: When each trial started and ended, by its index.
 Times = Mapping[int, tuple[datetime, datetime]]
 
+#: Trials with less time than this between them were entered at one sitting.
+SITTING = timedelta(hours=1)
+#: The share of the batches that need a run of the control, before batches are taken for periods.
+CONTROLLED = 0.75
+#: How many times less variance one pairing of batches and controls must leave than the other, and
+#: over how many batches, to be beyond doubt.
+DECISIVE, BATCHES = 25, 3
 
-def periods(times: Times, name: str, scores: pd.Series) -> dict[int, int]:
-    """A period for each trial, or nothing unless the status quo was measured more than once.
 
-    Every trial of the status quo opens a period. Another trial joins the one that ran at the same
-    time. If there is none or several, it joins the one before it or after it, whichever explains
-    the scores better over the whole experiment.
+def infer_periods(times: Times, control: str, scores: pd.Series) -> dict[int, str]:
+    """The period of each trial, or nothing unless the control was run again with each batch.
+
+    A period is a set of trials that ran at the same time, or else that were entered at one sitting.
+    The order of results that were entered one by one says nothing.
 
     Args:
-        name: The status quo.
         scores: One metric by `(trial_index, arm_name)`.
     """
-    control = scores[scores.index.get_level_values("arm_name") == name].droplevel("arm_name")
-    if len(control) < 2:
+    rows = scores.rename("score").reset_index()
+    is_control = rows["arm_name"] == control
+    if is_control.sum() < 2 or is_control.all():
         return {}
-    anchors = sorted(control.index)
-    sides = [
-        {index: _beside(times, index, anchors, after) for index in times} for after in (False, True)
-    ]
-
-    def misfit(side: dict[int, int]) -> float:
-        others = scores[scores.index.get_level_values("arm_name") != name]
-        beside = others.index.get_level_values("trial_index").map(side).map(control)
-        return float((others - beside.fillna(control.mean()).to_numpy()).var(ddof=0))
-
-    return min(sides, key=misfit)
+    for gap in (timedelta(0), SITTING):
+        group = rows["trial_index"].map(_groups({i: times[i] for i in rows["trial_index"]}, gap))
+        together = (group.map(group.value_counts()) > 1)[~is_control]
+        needed = max(2, CONTROLLED * group[~is_control].nunique())
+        if together.mean() > 0.5 and group[is_control].nunique() >= needed:
+            group = group.replace(_partners(rows["score"], group, is_control))
+            labels = (group.rank(method="dense").astype(int)).map("batch {}".format)
+            return dict(zip(rows["trial_index"], labels, strict=True))
+    return {}
 
 
-def _beside(times: Times, index: int, anchors: Sequence[int], after: bool) -> int:
-    position = bisect(anchors, index)
-    if position and anchors[position - 1] == index:
-        return index
-    neighbours: Collection[int] = anchors[max(position - 1, 0) : position + 1]
-    concurrent = [
-        i for i in neighbours if times[i][0] < times[index][1] and times[index][0] < times[i][1]
-    ]
-    if len(concurrent) == 1:
-        return concurrent[0]
-    position -= not after
-    return anchors[position] if 0 <= position < len(anchors) else -1
+def _groups(times: Times, gap: timedelta) -> dict[int, int]:
+    """Number the runs of trials in which each starts before `gap` has passed since the others."""
+    groups, number, end = {}, 0, datetime.min
+    for index in sorted(times, key=times.__getitem__):
+        number += times[index][0] - gap >= end
+        groups[index], end = number, max(end, times[index][1])
+    return groups
+
+
+def _partners(scores: pd.Series, group: pd.Series, is_control: pd.Series) -> dict[int, int]:
+    """The batch of each control that ran alone, if those all plainly follow or precede theirs."""
+    batches, controls = (scores[own].groupby(group).mean() for own in (~is_control, is_control))
+    batches, alone = (
+        a.drop(b.index, errors="ignore") for a, b in [(batches, controls), (controls, batches)]
+    )
+    lifts = pd.DataFrame({step: batches - alone.set_axis(alone.index + step) for step in (1, -1)})
+    misfit = lifts.dropna().var()
+    if len(lifts.dropna()) < BATCHES or misfit.max() <= DECISIVE * misfit.min():
+        return {}
+    step = misfit.idxmin()
+    return {batch - step: batch for batch in lifts[step].dropna().index}

@@ -1,23 +1,32 @@
 """An experiment's usable results."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ax_elicit.core.goal import Goal, Weights, combine
 from ax_elicit.core.ordinary import Arm
-from ax_elicit.core.periods import Times, periods
-from ax_elicit.models.effects import Effects, estimate
+from ax_elicit.core.periods import Times, infer_periods
+from ax_elicit.models.scores import Estimates, Kernels, estimate
 from ax_elicit.state.records import digest
+
+#: The most trials with results. The model's time grows with their cube, its memory with the square.
+MAX_TRIALS = 4000
+#: The most arms that features are chosen on and that the Gaussian process is fitted to.
+REPRESENTATIVES = 300
+#: Ax's JSON form keeps ten decimals of a score.
+ROUNDING = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """What has been measured.
+    """What has been measured, and what the model of results makes of it.
 
     Attributes:
         observed, sems: Metrics by `(trial_index, arm_name)`, NaN where missing.
@@ -25,6 +34,8 @@ class Results:
         status_quo: The name of that arm, if there is one.
         times: When each trial started and ended.
         stopped: The trials that were stopped early, whose scores are partial.
+        details: The dumped `Evaluation`s of the trials that have counts or a period. A trial
+            from a spreadsheet has one for each row of its text.
     """
 
     goal: Goal
@@ -34,11 +45,14 @@ class Results:
     status_quo: str | None
     times: Times
     stopped: Collection[int]
+    details: Mapping[int, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
 
     @cached_property
     def key(self) -> str:
         """Changes with the results. Ax stores data as `to_json` does, so a load keeps it."""
-        return digest(self.observed.to_json(), self.sems.to_json(), str(self.goal), self.status_quo)
+        parts = [self.observed.to_json(), self.sems.to_json(), str(self.goal), self.status_quo]
+        details = [json.dumps(self.details, sort_keys=True)] if self.details else []
+        return digest(*parts, *details)
 
     def parameters(self, arm: str) -> Arm:
         return self.arms[arm]
@@ -58,62 +72,153 @@ class Results:
         return len(self.observed) >= 2 and len(self.complete(self.goal.metrics)) >= 2
 
     @cached_property
-    def periods(self) -> dict[int, int]:
-        """See `periods`."""
-        if self.status_quo is None or self.observed.empty:
-            return {}
+    def periods(self) -> dict[int, str]:
+        """The period of each trial that has one. Of several, it is the last."""
+        stated = {i: e["period"] for i, own in self.details.items() for e in own if "period" in e}
+        if stated or self.status_quo is None or self.observed.empty:
+            return stated
         scores = combine(self.goal.objectives[0], self.observed).dropna()
-        return periods(self.times, self.status_quo, scores)
-
-    def effects(
-        self, weights: Weights, control: str | None, kernels: Sequence[pd.DataFrame] = ()
-    ) -> tuple[pd.Series, list[str], Effects]:
-        """The measurements of a sum of metrics, the arms measured, and their fitted effects.
-
-        Args:
-            kernels: Correlations between arms, by name.
-        """
-        y = combine(weights, self.observed).dropna()
-        squares = {metric: weight**2 for metric, weight in weights.items()}
-        sem = combine(squares, self.sems**2)[y.index] ** 0.5
-        arm, arms = pd.factorize(y.index.get_level_values("arm_name"))
-        period = np.array([self.periods.get(i, 0) for i in y.index.get_level_values(0)])
-        priors: list[NDArray[np.float64]] = [K.loc[arms, arms].to_numpy() for K in kernels]
-        if self.periods:  # arms proposed together may be better together, unlike the control
-            first = period[np.unique(arm, return_index=True)[1]]
-            treated = np.asarray(arms != control)
-            priors.append((first[:, None] == first) * np.outer(treated, treated) * 1.0)
-        index = arms.get_loc(control) if control in arms else 0
-        return y, list(arms), estimate(y.to_numpy(), sem.to_numpy(), arm, period, priors, index)
+        return infer_periods(self.times, self.status_quo, scores)
 
     @cached_property
-    def adjusted(self) -> pd.DataFrame:
-        """`observed`, less what each period added."""
-        # Ax's JSON reader can change a score's last bit, which would break ties another way.
-        adjusted = self.observed.map(lambda value: float(f"{value:.13g}"))
-        for metric in adjusted if self.periods else ():
-            y, _, effects = self.effects({metric: 1.0}, self.status_quo)
-            adjusted[metric] = y - effects.drift
-        return adjusted
+    def _measurements(self) -> pd.DataFrame:
+        """The `mean`, `sem` and `size` of each metric, by trial, arm, number and period."""
+        index = ["trial", "arm", "number", "period"]
+        table = pd.DataFrame(self._unpacked(), columns=[*index, "metric", "mean", "sem", "size"])
+        return table.astype({"sem": float, "size": float}).pivot(index=index, columns="metric")
+
+    def _unpacked(self) -> Iterator[tuple[Any, ...]]:
+        for metric, means in self.observed.items():
+            for ((trial, arm), mean), sem in zip(means.items(), self.sems[metric], strict=True):
+                details = self.details.get(trial, [{}])
+                default = self.periods.get(trial, "") if len(details) == 1 else ""
+                for number, detail in enumerate(() if math.isnan(mean) else details):
+                    told = detail.get("metrics", {}).get(metric)
+                    period = detail.get("period", default)
+                    place = (trial, arm, number, period, metric)
+                    # The user may have replaced a trial's data since it was told.
+                    if told and (len(details) > 1 or abs(told[0] - mean) <= ROUNDING):
+                        yield *place, *told, detail.get("sizes", {}).get(metric)
+                    elif len(details) == 1:
+                        yield *place, _rounded(mean), _rounded(sem), None
+
+    def measurements(self, weights: Weights) -> pd.DataFrame:
+        """Each result for a sum of metrics: its `trial`, and the columns that `estimate` takes.
+
+        A single metric keeps its own unit and direction, so that counts stay counts.
+        """
+        table = self._measurements
+        weights = weights if len(weights) > 1 else dict.fromkeys(weights, 1.0)
+        squares = {metric: weight**2 for metric, weight in weights.items()}
+        parts = {
+            "mean": combine(weights, table["mean"]),
+            "sem": combine(squares, table["sem"] ** 2) ** 0.5,
+            "size": combine(weights, table["size"]) if len(weights) == 1 else np.nan,
+        }
+        return pd.DataFrame(parts).dropna(subset="mean").reset_index().drop(columns="number")
+
+    @cached_property
+    def _order(self) -> list[str]:
+        """The arms with results, in an order that does not depend on when they were added."""
+        arms = self.observed.index.unique("arm_name")
+        return sorted(arms, key=lambda arm: digest(sorted(self.arms[arm].items())))
+
+    def estimates(self, weights: Weights, kernels: Kernels | None = None) -> Estimates:
+        """The model of results, fitted to a sum of metrics that some arm has."""
+        rows = self.measurements(weights).drop(columns="trial")
+        rows["arm"] = pd.Categorical(rows["arm"], self._order)
+        (metric, weight), *others = weights.items()
+        maximize = bool(others) or self.goal.prefers_higher(metric)
+        if kernels:
+            found = estimate(rows, self.status_quo, kernels, maximize)
+        else:
+            content = pd.util.hash_pandas_object(rows).to_numpy().tobytes()
+            found = _estimate_once(_Problem(content, tuple(self._order), self.status_quo, maximize, rows))
+        return found if others else found.times(weight)
+
+    @cached_property
+    def _by_metric(self) -> dict[str, pd.DataFrame]:
+        """Each metric's `mean`, `error` and `modelled` score by arm."""
+        tables = {}
+        for metric in self.observed:
+            rows = self.measurements({metric: 1.0})
+            by_arm = rows.groupby("arm")
+            exact = rows["sem"].isna().all() or (rows["sem"] == 0).all()
+            if exact and rows["period"].nunique() == 1 and by_arm["mean"].nunique().max() == 1:
+                mean = by_arm["mean"].first()  # nothing shows noise or drift to allow for
+                table = {"mean": mean, "error": by_arm["sem"].first(), "modelled": mean}
+                tables[metric] = pd.DataFrame(table)
+            else:
+                found = self.estimates({metric: 1.0})
+                tables[metric] = found.pooled.assign(modelled=found.modelled)
+        return tables
+
+    def _table(self, column: str) -> pd.DataFrame:
+        columns = {metric: table[column] for metric, table in self._by_metric.items()}
+        arms = self.observed.index.unique("arm_name")
+        return pd.DataFrame(columns, index=arms).rename_axis(columns=self.observed.columns.name)
 
     @cached_property
     def means(self) -> pd.DataFrame:
-        """The adjusted metrics by arm, averaged over repeats."""
-        return self.adjusted.groupby("arm_name", sort=False).mean()
+        """The metrics by arm, less what the periods added, and pooled without the outliers."""
+        return self._table("mean")
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """The standard errors of `means`, NaN where neither the user nor repeats give them."""
+        return self._table("error")
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """`means`, pulled toward each other as far as they may be luck."""
+        return self._table("modelled")
 
     def summary(self, arm: str) -> dict[str, float]:
-        """An arm's means on the metrics that the goal names."""
-        goal, means = self.goal, self.means
+        """An arm's scores on the metrics that the goal names."""
+        goal, scores = self.goal, self.scores
         metrics = [*goal.metrics, *(metric for limit in goal.limits for metric in limit.weights)]
-        values = {metric: float(means.at[arm, metric]) for metric in metrics if metric in means}
+        values = {metric: float(scores.at[arm, metric]) for metric in metrics if metric in scores}
         return {metric: value for metric, value in values.items() if not np.isnan(value)}
 
     @cached_property
     def ranked(self) -> list[str]:
         """Arms from worst to best."""
-        return self.goal.ranked(self.means, self.status_quo) if len(self.observed) else []
+        return self.goal.ranked(self.scores, self.status_quo) if len(self.observed) else []
+
+    @cached_property
+    def representatives(self) -> list[str]:
+        """All arms, or of very many the best, the status quo and an even spread of the rest."""
+        arms, half = list(self.means.index), REPRESENTATIVES // 2
+        if len(arms) <= REPRESENTATIVES:
+            return arms
+        best, rest = self.ranked[-half:], self.ranked[:-half]
+        kept = {*best, *rest[:: len(rest) // half + 1], self.status_quo}
+        return [arm for arm in arms if arm in kept]
 
     @cached_property
     def modelled(self) -> list[str]:
         """The metrics that two arms have. With fewer, Ax's cross-validation fails."""
-        return [metric for metric, arms in self.means.count().items() if arms >= 2]
+        counts = self.means.loc[self.representatives].count()
+        return [metric for metric, arms in counts.items() if arms >= 2]
+
+
+def _rounded(value: float) -> float:
+    """Ax's JSON reader can change a score's last bit, which would break ties another way."""
+    return float(f"{value:.13g}")
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """The arguments of `estimate`, in a form that can be hashed."""
+
+    content: bytes
+    order: tuple[str, ...]
+    control: str | None
+    maximize: bool
+    rows: pd.DataFrame = field(compare=False)
+
+
+@lru_cache(maxsize=8)
+def _estimate_once(problem: _Problem) -> Estimates:
+    """The experiment is read afresh for each arm that Ax asks for, but need not be fitted again."""
+    return estimate(problem.rows, problem.control, None, problem.maximize)

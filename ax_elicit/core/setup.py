@@ -36,6 +36,7 @@ class Setup:
         llm: `None` after loading a run that used an endpoint or a provider object of its own.
         llm_settings: The stored settings of the LLM, which outlive it.
         lost_checks: The texts whose `check` has to be passed again after loading.
+        taken_over: How many trials the experiment had when it was first configured.
     """
 
     task: str
@@ -48,6 +49,7 @@ class Setup:
     llm: LLM | None
     llm_settings: Mapping[str, Any]
     lost_checks: frozenset[str] = frozenset()
+    taken_over: int = 0
 
     @cached_property
     def stored(self) -> StoredSetup:
@@ -70,6 +72,7 @@ class Setup:
             client=self.client,
             model=llm.name if llm and plain else None,
             llm_settings=dict(self.llm_settings),
+            taken_over=self.taken_over,
         )
 
     @classmethod
@@ -89,6 +92,7 @@ class Setup:
             llm=LLM(stored.model, **settings) if stored.model and _is_plain(stored.model) else None,
             llm_settings=settings,
             lost_checks=frozenset(text.name for text in stored.texts if text.has_check),
+            taken_over=stored.taken_over,
         )
 
     def untried_seeds(self, name: str, history: History) -> list[str]:

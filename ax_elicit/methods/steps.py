@@ -54,7 +54,8 @@ def best_set(
     """The rated set of features with the lowest cross-validated error. Ties go to the first."""
     history, run = context.history, context.run
     texts = history.results.texts(name)
-    order = rng.sample(list(texts), len(texts))  # folds are by position
+    arms = [arm for arm in history.results.representatives if arm in texts]
+    order = rng.sample(arms, len(arms))  # folds are by position
     views = [history.rules[name].view(texts[arm]) for arm in order]
     Y = history.results.means.loc[order, history.goal.metrics].to_numpy()
     settings = history.unit_settings(order)

@@ -6,7 +6,7 @@ are pooled toward each other, and toward those that they resemble, as far as the
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,9 @@ SURPRISE = 1e-3
 #: run rather than a sample. It is often sent to other people, so even its surprises say nothing.
 FEW = 10
 
+#: Gives `a x a` correlations along which the `a` named arms may resemble each other.
+Kernels = Callable[[list[str]], Sequence[Array]]
+
 
 @dataclass(frozen=True)
 class Estimates:
@@ -39,18 +42,32 @@ class Estimates:
     Attributes:
         modelled: The estimate by arm.
         draws: Joint draws of the true scores, with a column for each arm.
-        results: For each result, its `adjusted` value, which is less what its period added, its
-            `sem`, which is NaN if unknown, and whether it was set aside as a `glitch`.
+        pooled: By arm, the `mean` of its own results less what their periods added, and the
+            standard `error` of that, which is NaN if unknown.
+        glitches: By arm, how many of its results were set aside as outliers.
         noise: The variance of one more sample: one of a count's trials, or else one result.
         slight: The arms whose counts are too small to be compared with the others.
     """
 
     modelled: pd.Series
     draws: pd.DataFrame
-    results: pd.DataFrame
+    pooled: pd.DataFrame
+    glitches: pd.Series
     noise: float
     slight: list[str]
     _cells: pd.DataFrame
+
+    def times(self, weight: float) -> "Estimates":
+        """The estimates of a multiple of the score."""
+        if weight == 1:
+            return self
+        return replace(
+            self,
+            modelled=weight * self.modelled,
+            draws=weight * self.draws,
+            pooled=self.pooled * [weight, abs(weight)],
+            noise=weight**2 * self.noise,
+        )
 
     def lift(self, arm: Hashable, baseline: Hashable) -> Array:
         """Draws of the difference between two arms."""
@@ -79,7 +96,7 @@ class Estimates:
 def estimate(
     results: pd.DataFrame,
     control: Hashable | None = None,
-    kernels: Callable[[list[str]], Sequence[Array]] | None = None,
+    kernels: Kernels | None = None,
     maximize: bool = True,
 ) -> Estimates:
     """Fit the model. The order of the results has no effect on it.
@@ -88,12 +105,11 @@ def estimate(
         results: The `arm`, `period`, `mean`, `sem` and `size` of each. `size` is the number of
             trials behind a rate. It and `sem` are NaN where unknown.
         control: An arm that may be unlike all the others.
-        kernels: Gives `a x a` correlations along which the `a` arms may resemble each other.
         maximize: Whether higher is better.
     """
     rows = results.sort_values(["arm", "period", "mean", "sem", "size"])
     arm, arms = pd.factorize(rows["arm"])
-    index, rows = rows.index, rows.reset_index(drop=True)
+    arms, rows = pd.Index(list(arms)), rows.reset_index(drop=True)
     rows = rows.assign(arm=arm, period=pd.factorize(rows["period"], sort=True)[0])
     rows["sem"] = _standard_errors(rows, maximize)
     counted = bool(rows["size"].notna().all())
@@ -152,15 +168,18 @@ def estimate(
 
     level = np.mean(means, axis=0)
     drift = score(level[arm] + np.mean(periods, axis=0)[rows["period"]]) - score(level[arm])
-    adjusted = (rows["mean"] - drift).clip(*((0, 1) if counted else ()))
-    noise = rows["sem"].pow(2).fillna(unit**2 * model.variances(typical[None]).noise[0]).median()
+    noise = rows["sem"].pow(2).fillna(unit**2 * model.variances(typical[None]).noise[0])
     rate = float(special.expit(centre))
-    by_result = pd.DataFrame({"adjusted": adjusted, "sem": rows["sem"], "glitch": seen.glitches})
+    adjusted = rows.assign(mean=rows["mean"] - drift, noise=noise)[~seen.glitches]
+    pooled = _pooled(adjusted, counted)
+    # What a trial run showed would mislead whatever is fitted to the pooled means.
+    pooled.loc[np.unique(arm[slight]), "mean"] = score(level)[np.unique(arm[slight])]
     return Estimates(
         modelled=pd.Series(score(level), index=arms),
         draws=pd.DataFrame(score(np.vstack(draws)), columns=arms),
-        results=by_result.set_axis(index).reindex(results.index),
-        noise=rate * (1 - rate) if counted else float(noise),
+        pooled=pooled.set_axis(arms),
+        glitches=pd.Series(np.bincount(arm, seen.glitches), index=arms),
+        noise=rate * (1 - rate) if counted else float(noise.median()),
         slight=list(arms[np.unique(arm[slight])]),
         _cells=cells,
     )
@@ -226,6 +245,18 @@ def _cells(rows: pd.DataFrame, counted: bool) -> pd.DataFrame:
             "freedom": (repeats - 1) * (unknown & (doubt == 0)),
         }
     )
+
+
+def _pooled(rows: pd.DataFrame, counted: bool) -> pd.DataFrame:
+    """Each arm's `mean` and its `error`, with repeats weighed by their size or their precision."""
+    noise, arm = rows["noise"], rows["arm"]
+    weight = rows["size"] if counted else 1 / (noise / (noise.max() or 1) + FLOOR)
+    share = weight / weight.groupby(arm).transform("sum")
+    mean = (share * rows["mean"]).groupby(arm).sum()
+    # Only repeats tell noise of unknown size from the differences between arms.
+    known = noise.where(rows["sem"].notna() | arm.duplicated().any())
+    error = (share**2 * known).groupby(arm).sum(min_count=1) ** 0.5
+    return pd.DataFrame({"mean": mean.clip(0, 1) if counted else mean, "error": error})
 
 
 def _cohorts(cells: pd.DataFrame, is_control: Labels) -> list[Array]:

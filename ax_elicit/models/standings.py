@@ -1,20 +1,34 @@
 """Ranking evaluated arms by their modelled scores. No LLM is needed."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from ax_elicit.core.goal import Weights, combine
+from ax_elicit.core.goal import Limit, Weights
 from ax_elicit.core.history import History
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.core.run import Run
 from ax_elicit.models.kernel import typical_covariance
+from ax_elicit.models.scales import Array
+from ax_elicit.models.scores import Estimates
 from ax_elicit.models.similarity import similarity
 
 #: The chance of meeting a constraint without a measurement: just too low to count as likely.
 UNMEASURED = 0.49
+#: The chance of meeting the constraints that an arm needs to be picked, and to be shipped.
+LIKELY, SAFE = 0.5, 0.9
+#: A lift is not worth confirming if that takes more than this many times the samples so far.
+AFFORDABLE = 20
+#: Scores that differ by less than this share of their range are tied.
+TIE = 1e-6
+#: The most that the model blurs an exact score by, as a share of the scores' interquartile range.
+BLUR = 1e-3
+
+Decision = Literal["ship", "collect", "go on"]
 
 
 @dataclass(frozen=True)
@@ -26,10 +40,17 @@ class Best:
         observed: The mean of its measurements of the objective. It won partly by luck, so this
             tends to flatter it.
         modelled: The estimate of its true score, in an average period.
-        baseline: The parameters of the status quo, or else of the first seed.
+        baseline: The parameters of the status quo. Without one, they are those of the best arm from
+            before a takeover, or else of the first seed.
         lift: By how much it beats the baseline, in the objective's units. Positive is better, also
             when minimizing.
         lift_interval: The 95% interval of the lift.
+        probability_best: The probability that it is truly the best of the arms that could ship.
+        probability_beats_baseline: The probability that its true lift is positive.
+        decision: Whether to `"ship"` it, to `"collect"` more samples of it and the baseline, or to
+            `"go on"` with new arms.
+        samples_needed: For `"collect"`, about how many more of each: trials of a `Rate`, or else
+            evaluations. Otherwise `None`.
         feasible: The probability that it meets the outcome constraints.
         caveat: Why its texts may not be fit to ship: every arm with a result breaks a rule, or it
             has not been judged against the rules in words yet. Otherwise `None`.
@@ -43,6 +64,10 @@ class Best:
     baseline: Arm
     lift: float
     lift_interval: tuple[float, float]
+    probability_best: float
+    probability_beats_baseline: float
+    decision: Decision
+    samples_needed: int | None
     feasible: float
     caveat: str | None
 
@@ -51,24 +76,41 @@ class Standings:
     """The arms measured on one objective.
 
     Attributes:
-        baseline: The status quo, or else the first seed, or else the first arm with a result.
-        table: By arm: `observed` mean, `modelled` mean, its `sd`, and the probability that the arm
-            is `feasible`. Scores are of the objective, so higher is better.
+        measurements: See `Results.measurements`.
+        table: By arm: `observed` mean, number of `samples`, `modelled` mean, its `sd`, and the
+            probability that the arm is `feasible`. Scores are of the objective, so higher is better.
     """
 
     def __init__(self, run: Run, history: History, objective: Weights) -> None:
-        self._run, self._history = run, history
-        self._results = results = history.results
-        self.baseline = self._find_baseline(results.complete(list(objective)))
-        y, self.arms, self.effects = results.effects(objective, self.baseline, self._kernels)
-        scores = self.effects.scores
-        self.table = pd.DataFrame(
-            {
-                "modelled": scores.mean,
-                "sd": np.sqrt(scores.variances.mean(axis=0) + scores.means.var(axis=0)),
-            },
-            index=self.arms,
-        ).assign(observed=y.groupby("arm_name").mean(), feasible=self._feasible())
+        self._run, self._history, self._results = run, history, history.results
+        self._fitted: dict[object, Estimates] = {}
+        self._resemblances: dict[tuple[str, ...], list[Array]] = {}
+        self.estimates = self._estimates(objective)
+        self.arms = list(self.estimates.modelled.index)
+        self.measurements = rows = self._results.measurements(objective)
+        #: Whether the samples are the trials of counts, rather than evaluations.
+        self.counted = bool(rows["size"].notna().all())
+        size = rows["size"] if self.counted else pd.Series(1.0, index=rows.index)
+        samples = size.groupby(rows["arm"]).sum()
+        weight = next(iter(objective.values())) if len(objective) == 1 else 1
+        self.table = pd.DataFrame({"modelled": self.estimates.modelled}).assign(
+            sd=self.estimates.draws.std(),
+            observed=weight * (size * rows["mean"]).groupby(rows["arm"]).sum() / samples,
+            samples=samples,
+            feasible=math.prod(map(self._chance_within, history.goal.limits), start=1.0),
+        )
+
+    def _estimates(self, weights: Weights) -> Estimates:
+        if (key := tuple(weights.items())) not in self._fitted:
+            self._fitted[key] = self._results.estimates(weights, self._kernels)
+        return self._fitted[key]
+
+    def prediction(self, arm: str, metric: str) -> tuple[float, float] | None:
+        """The mean and the variance of an arm's true value of a metric, if it has results for it."""
+        if math.isnan(self._results.means.get(metric, {}).get(arm, math.nan)):
+            return None
+        found = self._estimates({metric: 1.0})
+        return float(found.modelled[arm]), float(found.draws[arm].var())
 
     @cached_property
     def faults(self) -> dict[str, str]:
@@ -89,24 +131,61 @@ class Standings:
                 return f"Its {name!r} has yet to be judged against the rules, in the next round."
         return None
 
-    @property
+    @cached_property
+    def unfinished(self) -> set[str]:
+        """The arms whose every trial was stopped early, so that their scores are partial."""
+        results = self._results
+        return set(self.arms) - {a for i, a in results.observed.index if i not in results.stopped}
+
+    @cached_property
     def contenders(self) -> pd.DataFrame:
         """The arms that obey the rules and probably meet the constraints, or come closest."""
-        measured = self._results.observed.index
-        whole = {arm for index, arm in measured if index not in self._results.stopped}
         table = self.table
-        for wanted in (set(self.arms) - self.faults.keys(), whole):  # a stopped score is partial
-            table = table[table.index.isin(wanted)] if wanted & set(table.index) else table
-        return table[table["feasible"] >= min(0.5, table["feasible"].max())]
+        for unwanted in (self.faults, self.unfinished, self.estimates.slight):
+            rest = table.drop(list(unwanted), errors="ignore")
+            table = rest if len(rest) else table
+        return table[table["feasible"] >= min(LIKELY, table["feasible"].max())]
 
-    @property
+    @cached_property
+    def chances(self) -> pd.Series:
+        """The probability that each contender is truly the best of them."""
+        arms = self.contenders.index
+        winners = self.estimates.draws[arms].to_numpy().argmax(axis=1)
+        return pd.Series(np.bincount(winners, minlength=len(arms)) / len(winners), index=arms)
+
+    @cached_property
     def winner(self) -> str:
-        return str(self.contenders["modelled"].round(12).idxmax())
+        """The best contender. A tie goes to the baseline."""
+        modelled = self.contenders["modelled"]
+        tied = modelled.index[modelled >= modelled.max() - TIE * np.ptp(self.table["modelled"])]
+        return self.baseline if self.baseline in tied else str(tied[0])
+
+    @cached_property
+    def predecessors(self) -> list[str]:
+        """The arms from before a takeover, once some other arm has a result."""
+        count, measured = self._run.setup.taken_over, self.measurements
+        earlier = set(measured["arm"][measured["trial"] < count])
+        return [arm for arm in self.arms if arm in earlier] if len(earlier) < len(self.arms) else []
+
+    @cached_property
+    def baseline(self) -> str:
+        """The status quo, or the best arm from before a takeover, or the first seed or arm."""
+        results = self._results
+        if results.status_quo in self.arms:
+            return str(results.status_quo)
+        if self.predecessors:
+            table = self.table.loc[self.predecessors]
+            return str(table["modelled"][table["feasible"] >= min(LIKELY, table["feasible"].max())].idxmax())
+        seeds = {name: rules.original for name, rules in self._history.rules.items()}
+        arms = self.measurements["arm"].unique()
+        return str(max(arms, key=lambda a: len(results.parameters(a).items() & seeds.items())))
 
     def best(self, sign: int) -> Best:
         """The winner, with its scores multiplied by `sign`."""
-        arm = self.winner
-        row, lifts, i = self.table.loc[arm], self.effects.lifts, self.arms.index(arm)
+        arm, row = self.winner, self.table.loc[self.winner]
+        lifts = self.estimates.lift(arm, self.baseline)
+        low, high = np.quantile(lifts, [0.025, 0.975]).tolist()
+        decision, samples = self._decide(is_clear=low > 0)
         return Best(
             parameters=self._results.parameters(arm),
             arm_name=arm,
@@ -114,50 +193,56 @@ class Standings:
             observed=sign * float(row["observed"]),
             modelled=sign * float(row["modelled"]),
             baseline=self._results.parameters(self.baseline),
-            lift=float(lifts.mean[i]),
-            lift_interval=lifts.interval(i),
+            lift=float(row["modelled"] - self.table.at[self.baseline, "modelled"]),
+            lift_interval=(low, high),
+            probability_best=float(self.chances[arm]),
+            probability_beats_baseline=float(np.mean(lifts > 0)),
+            decision=decision,
+            samples_needed=samples,
             feasible=float(row["feasible"]),
             caveat=self._caveat(arm),
         )
 
-    def _find_baseline(self, arms: list[str]) -> str:
-        if self._results.status_quo in arms:
-            return str(self._results.status_quo)
-        seeds = {name: self._history.rules[name].original for name in self._run.setup.texts}
-        return max(arms, key=lambda arm: len(self._results.parameters(arm).items() & seeds.items()))
+    def _decide(self, is_clear: bool) -> tuple[Decision, int | None]:
+        arm, baseline, row = self.winner, self.baseline, self.table.loc[self.winner]
+        is_ahead = row["modelled"] > self.table.at[baseline, "modelled"]
+        if not is_ahead or arm in self.faults or row["feasible"] < LIKELY:
+            return "go on", None
+        needed = self.estimates.samples_needed(arm, baseline)
+        if not is_clear and needed > AFFORDABLE * row["samples"]:
+            return "go on", None
+        if row["feasible"] < SAFE or not self.estimates.are_linked(arm, baseline):
+            needed = max(needed, row["samples"])
+        elif is_clear:
+            return "ship", None
+        return "collect", int(float(f"{math.ceil(needed):.2g}"))
 
-    @cached_property
-    def _kernels(self) -> list[pd.DataFrame]:
-        """How alike the arms are in their features and settings, and in their wording."""
+    def _kernels(self, arms: list[str]) -> list[Array]:
+        """How alike the arms are in their wording, and in their features and settings."""
+        if tuple(arms) in self._resemblances:
+            return self._resemblances[tuple(arms)]
         results, run = self._results, self._run
-        arms = results.complete([])
         columns, wordings = [self._history.unit_settings(arms)], []
         for name in run.setup.texts:
             view = self._history.rules[name].view
             views = [view(str(results.parameters(arm)[name])) for arm in arms]
             columns.append(run.ratings.lookup(run.features(name), views))
             wordings.append(similarity(views))
-        X = np.hstack(columns)
-        rated = np.isfinite(X).all(axis=1)
-        features = np.eye(len(arms))  # an arm with no ratings yet resembles no other
-        features[np.ix_(rated, rated)] = typical_covariance(X[rated])
         kernels = [np.mean(wordings, axis=0)] if wordings else []
-        kernels += [features] if X.shape[1] else []
-        return [pd.DataFrame(K, index=arms, columns=arms) for K in kernels]
+        if (X := np.hstack(columns)).shape[1]:
+            rated = np.isfinite(X).all(axis=1)
+            kernels.append(np.eye(len(arms)))  # an arm with no ratings yet resembles no other
+            kernels[-1][np.ix_(rated, rated)] = typical_covariance(X[rated])
+        return self._resemblances.setdefault(tuple(arms), kernels)
 
-    def _feasible(self) -> pd.Series:
-        """The probability that each arm meets all the limits."""
-        results = self._results
-        probability = pd.Series(1.0, index=self.arms)
-        for limit in results.goal.limits:
-            met = pd.Series(dtype=float)
-            if combine(limit.weights, results.observed).notna().any():
-                _, arms, effects = results.effects(limit.weights, results.status_quo, self._kernels)
-                if not limit.relative:
-                    met = pd.Series(effects.scores.below(limit.bound(0) + 1e-12), index=arms)
-                elif results.status_quo in arms:
-                    control = effects.scores.mean[arms.index(str(results.status_quo))]
-                    margin = limit.bound(control) - control
-                    met = pd.Series(effects.lifts.below(margin + 1e-12), index=arms)
-            probability *= met.reindex(self.arms, fill_value=UNMEASURED)
-        return probability
+    def _chance_within(self, limit: Limit) -> pd.Series:
+        """The probability that each arm meets a limit."""
+        control, met = self._results.status_quo, pd.Series(dtype=float)
+        if len(self._results.measurements(limit.weights)):
+            found = self._estimates(limit.weights)
+            if not limit.relative or control in found.modelled.index:
+                bound = limit.bound(found.draws[control] if limit.relative else 0)
+                # An exact score at the bound meets it, though the model blurs it a little.
+                slack = BLUR * np.ptp(found.modelled.clip(*found.modelled.quantile([0.25, 0.75])))
+                met = found.draws.le(bound + slack + 1e-8 * abs(bound), axis=0).mean()
+        return met.reindex(self.arms, fill_value=UNMEASURED)

@@ -25,7 +25,7 @@ from ax_elicit.plugin.reading import read_results
 
 
 class ResultsAdapter(compat.AdapterBase):
-    """Ax's default model, on the usable results less their drift.
+    """Ax's default model, on the usable results less their drift and their outliers.
 
     Args:
         experiment: An experiment that `configure` or `strategy` has set up.
@@ -92,13 +92,15 @@ class ResultsAdapter(compat.AdapterBase):
 
 
 def _data(experiment: Experiment, results: Results) -> Data:
-    """The adjusted results for a model, which needs a metric's noise known or unknown."""
-    typical = (results.sems**2).mean() ** 0.5
-    parts = {
-        "mean": results.adjusted[results.modelled].stack(),
-        "sem": results.sems.fillna(typical).stack(),
-    }
+    """One result for each arm, filed under its last trial. Noise must be known for all or none."""
+    means, errors = (
+        table.loc[results.representatives, results.modelled]
+        for table in (results.means, results.errors)
+    )
+    parts = {"mean": means.stack(), "sem": errors.fillna((errors**2).mean() ** 0.5).stack()}
     rows = pd.DataFrame(parts).dropna(subset="mean").reset_index()
+    last = {arm: trial for trial, arm in results.observed.index}
+    rows["trial_index"] = rows["arm_name"].map(last)
     names = {metric.signature: name for name, metric in experiment.metrics.items()}
     return Data(df=rows.assign(metric_name=rows["metric_signature"].map(names)))
 

@@ -1,20 +1,22 @@
 """What we do to a `Client` or an `AxClient`."""
 
-import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import numpy as np
 from ax.api.client import Client
 from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
 from ax_elicit.core.evaluation import Evaluation
+from ax_elicit.core.ordinary import Arm
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.compat import Internals
 from ax_elicit.plugin.nodes import ElicitNode, LLAMBONode
+from ax_elicit.plugin.reading import DETAILS
 
 if TYPE_CHECKING:
     from ax.service.ax_client import AxClient
@@ -63,13 +65,24 @@ def attach_strategy(client: AnyClient) -> None:
         inside.replace_strategy(new_strategy(inside.experiment))
 
 
-def complete(client: Client, index: int, evaluation: Evaluation) -> None:
-    """Complete a trial, or mark it failed."""
-    if evaluation.error is not None:
+def complete(client: AnyClient, index: int, evaluation: Evaluation) -> None:
+    """Complete a trial. A `Client` marks it failed if the evaluation did."""
+    if evaluation.error is not None and isinstance(client, Client):
         client.mark_trial_failed(index, evaluation.error)
-    else:
-        data = {k: m if sem is None else (m, sem) for k, (m, sem) in evaluation.metrics.items()}
+        return
+    trial = experiment_of(client).trials[index]
+    if evaluation.sizes or evaluation.period is not None:  # Ax stores these with the trial
+        trial.update_run_metadata({DETAILS: _dumped([evaluation])})
+    data = {k: m if sem is None else (m, sem) for k, (m, sem) in evaluation.metrics.items()}
+    try:
         client.complete_trial(index, data)
+    finally:
+        if not trial.status.is_terminal:
+            trial.run_metadata.pop(DETAILS, None)
+
+
+def _dumped(evaluations: Iterable[Evaluation]) -> list[dict[str, Any]]:
+    return [evaluation.model_dump(mode="json", exclude_defaults=True) for evaluation in evaluations]
 
 
 def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
@@ -81,21 +94,22 @@ def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
     Internals(client).save_trial(trial_index)
 
 
-def attach_history(
-    client: Client,
-    metric: str,
-    history: Iterable[tuple[dict[str, Any], float | None, float | None]],
-) -> None:
-    """Attach a trial for each `(parameters, mean, sem)`. One whose mean is `None` stays running.
+def attach_history(client: Client, history: Iterable[tuple[Arm, Sequence[Evaluation]]]) -> None:
+    """Attach one trial for each arm, which holds all its evaluations. With none, it stays running.
 
-    Completing trials one by one would copy all data each time.
+    A trial for each evaluation would take Ax a time that grows with their square. Ax's own data
+    gets each metric's plain mean.
     """
     experiment, rows = experiment_of(client), []
-    for parameters, mean, sem in history:
+    for parameters, evaluations in history:
         trial = experiment.trials[client.attach_trial(parameters)]
-        if mean is not None:
+        if evaluations:
+            trial.update_run_metadata({DETAILS: _dumped(evaluations)})
             trial.mark_completed()
-            error = math.nan if sem is None else sem
-            rows.append(DataRow(trial.index, trial.arms[0].name, metric, metric, mean, error))
+        for metric in {metric for evaluation in evaluations for metric in evaluation.metrics}:
+            values = [e.metrics[metric] for e in evaluations if metric in e.metrics]
+            means, sems = np.array(values, dtype=float).T
+            mean, sem = float(means.mean()), float(np.linalg.norm(sems)) / len(values)
+            rows.append(DataRow(trial.index, trial.arms[0].name, metric, metric, mean, sem))
     if rows:
         experiment.attach_data(Data(rows))

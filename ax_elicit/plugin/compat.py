@@ -24,6 +24,7 @@ from ax.core.search_space import SearchSpace
 from ax.generation_strategy.external_generation_node import ExternalGenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.service.utils import best_point
+from ax.service.utils.best_point_mixin import BestPointMixin
 from ax.storage.json_store import registry
 from ax.storage.sqa_store.with_db_settings_base import Decoder, Encoder
 
@@ -252,7 +253,29 @@ def _skip_nans_in_best_point() -> None:
     best_point.get_best_raw_objective_point_with_trial_index = find_among_finite
 
 
+def _recommend_by_our_model() -> None:
+    """Ax falls back to the luckiest arm when its test of fit fails. Give it the pick of `best`."""
+    find = BestPointMixin._get_best_trial
+
+    @wraps(find)
+    def find_ours(
+        experiment: Experiment,
+        generation_strategy: GenerationStrategy,
+        optimization_config: Any = None,
+        trial_indices: Any = None,
+        use_model_predictions: bool = True,
+    ) -> Any:
+        plain = use_model_predictions and optimization_config is None and trial_indices is None
+        ours = plain and KEY in experiment._properties
+        return (ours and _late("ax_elicit.plugin.nodes", "best_trial", experiment)) or find(
+            experiment, generation_strategy, optimization_config, trial_indices, use_model_predictions
+        )
+
+    BestPointMixin._get_best_trial = staticmethod(find_ours)  # type: ignore[method-assign]
+
+
 _extend_json()
+_recommend_by_our_model()
 _skip_nans_in_best_point()
 if Decoder is not None:  # Ax's SQL store is optional
     _extend_sql()

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from ax.core.data import Data
 from ax.core.experiment import Experiment
 from ax.core.observation import ObservationFeatures
+from ax.core.types import TModelPredictArm
 from ax.generation_strategy.transition_criterion import PausingCriterion, TransitionCriterion
 from ax.storage.json_store.registry import CORE_ENCODER_REGISTRY
 
@@ -15,7 +16,7 @@ from ax_elicit.core.history import History
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.core.results import Results
 from ax_elicit.errors import ElicitError
-from ax_elicit.models.standings import Standings
+from ax_elicit.models.standings import LIKELY, Standings
 from ax_elicit.plugin import compat
 from ax_elicit.plugin.adapter import ResultsAdapter
 from ax_elicit.plugin.attachment import filings, open_run, store, working
@@ -180,6 +181,20 @@ class _Session:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Session)
+
+
+def best_trial(experiment: Experiment) -> tuple[int, Arm, TModelPredictArm] | None:
+    """The pick of `best` in Ax's form, if there are texts, one objective and a feasible arm."""
+    run = open_run(experiment)
+    history = read_history(experiment, run)
+    goal, results = history.goal, history.results
+    if not run.setup.texts or len(goal.objectives) > 1 or not results.complete(goal.metrics):
+        return None
+    standings = Standings(run, history, goal.objectives[0])
+    best = standings.best(1)
+    found = {m: p for m in results.observed if (p := standings.prediction(best.arm_name, m))}
+    means, variances = {m: p[0] for m, p in found.items()}, {m: {m: p[1]} for m, p in found.items()}
+    return (best.trial_indices[-1], best.parameters, (means, variances)) if best.feasible >= LIKELY else None
 
 
 def _untried_control(experiment: Experiment, history: History) -> Arm | None:

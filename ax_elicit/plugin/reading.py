@@ -14,13 +14,15 @@ from ax.core.types import ComparisonOp
 from ax_elicit.core.goal import Goal, Limit
 from ax_elicit.core.history import History, Rejected
 from ax_elicit.core.ordinary import Arm
-from ax_elicit.core.results import Results
+from ax_elicit.core.results import MAX_TRIALS, Results
 from ax_elicit.core.run import Run
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin import compat
 from ax_elicit.plugin.ordinary import dimension_of
 
 _INDEX = ["trial_index", "arm_name"]
+#: Where a trial's `run_metadata` holds its counts and periods. See `Results.details`.
+DETAILS = "ax_elicit_results"
 
 
 def read_goal(experiment: Experiment) -> Goal:
@@ -43,6 +45,12 @@ def read_goal(experiment: Experiment) -> Goal:
 def read_results(experiment: Experiment, data: Data | None = None) -> Results:
     """The latest finite value of each metric, for every arm of a trial that did not fail."""
     rows = _usable(experiment, (experiment.lookup_data() if data is None else data).df)
+    measured = sorted(set(rows["trial_index"]))
+    if len(measured) > MAX_TRIALS:
+        raise ElicitError(
+            f"The experiment has results for {len(measured):,} trials, and the limit is "
+            f"{MAX_TRIALS:,}. Attach the ones that matter to a new experiment."
+        )
     table = rows.pivot(index=_INDEX, columns="metric_signature")
     observed, sems = (
         table[part].sort_index().sort_index(axis=1) if len(rows) else table
@@ -60,6 +68,7 @@ def read_results(experiment: Experiment, data: Data | None = None) -> Results:
             for index, t in trials.items()
         },
         stopped={index for index, trial in trials.items() if trial.status.is_early_stopped},
+        details={int(i): own for i in measured if (own := trials[i].run_metadata.get(DETAILS))},
     )
 
 

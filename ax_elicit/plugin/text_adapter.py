@@ -1,7 +1,7 @@
 """The Ax adapter over text arms."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +10,8 @@ from ax.adapter.registry import MBM_X_trans, Y_trans
 from ax.adapter.transforms.derelativize import Derelativize
 from ax.adapter.transforms.standardize_y import StandardizeY
 from ax.core.experiment import Experiment
+from ax.core.observation import ObservationFeatures
+from ax.core.types import TModelPredict
 from ax.generators.torch.botorch_modular.generator import BoTorchGenerator
 from ax.generators.torch.botorch_modular.surrogate import SurrogateSpec
 from ax.generators.torch.botorch_modular.utils import ModelConfig
@@ -25,6 +27,7 @@ from ax_elicit.core.results import Results
 from ax_elicit.methods import Elicit, Paper
 from ax_elicit.models.embedding import Embedding
 from ax_elicit.models.gp import TextGP
+from ax_elicit.models.standings import Standings
 from ax_elicit.plugin.adapter import ResultsAdapter
 from ax_elicit.plugin.attachment import open_run, working
 from ax_elicit.plugin.ordinary import AxOrdinary
@@ -67,12 +70,13 @@ class TextArmAdapter(ResultsAdapter):
         self._own_experiment, self._results = experiment, results
         self._run = run = open_run(experiment)
         self._settings = run.setup.method.surrogate_settings
+        fitted = set(results.representatives)
         self.embeddings = {
             name: Embedding(
                 name,
                 run.features(name),
                 rules.view,
-                list(results.texts(name).values()),
+                [text for arm, text in results.texts(name).items() if arm in fitted],
                 partial(self._rate, name),
             )
             for name, rules in read_history(experiment, run, results).rules.items()
@@ -95,6 +99,24 @@ class TextArmAdapter(ResultsAdapter):
             "transform_configs": super()._model(experiment, results)["transform_configs"]
             | {"TextToFeatures": {"embeddings": list(self.embeddings.values())}},
         }
+
+    def predict(
+        self, observation_features: list[ObservationFeatures], use_posterior_predictive: bool = False
+    ) -> TModelPredict:
+        """The GP's prediction, or for an arm with results the estimate that `best` goes by."""
+        means, covariances = super().predict(observation_features, use_posterior_predictive)
+        measured = {frozenset(self._results.arms[a].items()): a for a in self._results.means.index}
+        for i, point in enumerate(observation_features):
+            arm = measured.get(frozenset(point.parameters.items()))
+            for metric in means if arm and not use_posterior_predictive else ():
+                if found := self._standings.prediction(str(arm), metric):
+                    means[metric][i], covariances[metric][metric][i] = found
+        return means, covariances
+
+    @cached_property
+    def _standings(self) -> Standings:
+        history = read_history(self._own_experiment, self._run, self._results)
+        return Standings(self._run, history, history.goal.objectives[0])
 
     def embed(self, name: str, texts: Sequence[str]) -> NDArray[np.float64]:
         """The ratings of `texts` on `embeddings[name].features`. New texts cost a request."""
