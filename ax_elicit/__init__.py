@@ -3,8 +3,12 @@
 The public names are listed in `__init__.pyi`, and each is imported on first use.
 """
 
-import lazy_loader
+from importlib import import_module
 
-from ax_elicit.plugin import registry as _registry  # noqa: F401
+import lazy_loader
+import wrapt
+
+# Ax takes seconds to import, so it learns about our classes only once something imports it.
+wrapt.register_post_import_hook(lambda _: import_module("ax_elicit.plugin.registry"), "ax")
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,14 +11,15 @@ import sys
 import time
 from pathlib import Path
 
-import openpyxl
 import psutil
 import pytest
 
 import ax_elicit
 from ax_elicit.cli import main
+from ax_elicit.tables import read_table
 from benchmarks.simulated import score
 from tests.helpers import SEED, TASK, all_texts, distinct
+from tests.workbooks import workbook
 
 ROWS = [("Café, s'il vous plaît; merci", 0.62), ('Say "hi"\nthen stop', 0.5), ("=1+1 is two", None)]
 CLEAN = """prompt,score
@@ -67,16 +68,6 @@ def history(cli, content, *options):
         [text, *(float(n) if n else None for n in rest)]
         for text, *rest in [*csv.reader(io.StringIO(out))][1:]
     ]
-
-
-def workbook(*sheets):
-    book = openpyxl.Workbook()
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-    book.save(data := io.BytesIO())
-    return data.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -136,14 +127,14 @@ def test_named_columns_counts_and_standard_errors(cli):
         ("prompt,score\nA,0,62", "row 2, column 3: this cell has no header"),
         ("prompt,score\n,0.62", "row 2, column 'prompt': the cell is empty"),
         ('prompt,score\nA,1\n"B,2\nC,3', "row 3: a quotation mark"),
-        ("prompt,score\nA,1\nAverage,1", "summary row"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "is an .xls workbook"),
         ("prompt,successes,trials\nA,11,10", "row 2, column 'trials'"),
         ("prompt,score,sem\nA,1,-1", "is negative"),
         ("prompt,score,Score\nA,1,2", "columns [2, 3] could each be the score"),
         ("text,result\nA,1", "--prompt-column"),
         ("", "no header row"),
         ('{"prompt": "A", "score": 1}\n[1]', "row 2: this is not one JSON object"),
-        ("prompt,score\n" + "A,1\n" * 1001, "more than 1,000 rows"),
+        ("prompt,score\n" + "".join(f"A{i},1\n" for i in range(1001)), "1,000 different texts"),
         (workbook(*[[["prompt", "score"], ["A", 1]]] * 2), "several sheets"),
         (b"PK\x03\x04 broken", "not an xlsx workbook"),
         (None, "No such file"),
@@ -170,6 +161,48 @@ def test_suggest(cli, server, flip):
     assert all("{ticket}" in text for text in suggested)
     assert ("minimize score" in server.asked("define")[0]) == bool(flip)
     assert [row[0] for row in history(cli, out)] == suggested
+
+
+def test_suggest_prints_rows_to_append_and_heeds_a_guardrail(cli, server):
+    rows = [f"Wk{i // 3};Offer{' now' * i};1000;{200 + 9 * i};{i}" for i in range(6)]
+    table = "\n".join(
+        ["Week;Subject line;Sent;Opens;Spam complaints", *rows, "Total;;6000;1335;15"]
+    )
+    Path("sends.csv").write_text(table)
+    status, out, err = cli("suggest", "sends.csv", "-n", 2, "--constraint", "spam complaints<=0.3%")
+    assert status == 0
+    assert "skipped 1 row: total or average (1)" in err
+    assert re.fullmatch(r"Week;Subject line;Sent;Opens;Spam complaints\n(;[^\n]+;;;\n){2}", out)
+    assert "Spam_complaints <= 0.003" in server.asked("define")[0]
+    Path("sends.csv").write_text(f"{table}\n{out}")
+    assert [row.pending for row in read_table("sends.csv").rows] == [False] * 6 + [True] * 2
+
+
+def test_a_dry_run_shows_periods_the_control_and_guardrails(cli):
+    path = Path(__file__).parent / "fixtures/tables/weekly_drift.csv"
+    words = ["suggest", path, "--dry-run", "--constraint", "Clicks >= 2%"]
+    _, out, err = cli(*words, llm=False)
+    first = next(csv.DictReader(io.StringIO(out)))
+    assert (float(first["score"]), first["period"]) == (2495 / 12000, "2026-11-03")
+    assert float(first["Clicks"]) == 276 / 12000
+    assert "'Date'. The control is 'Our autumn newsletter'" in err
+    _, out, err = cli(*words, "--period-column", "campaign", "--control", "december picks")
+    assert "Wk44" in out
+    assert "The control is 'December picks'" in err
+
+
+@pytest.mark.parametrize(
+    ("constraint", "message"),
+    [
+        ("Unsubscribes <= 20", "'Unsubscribes' is a rate"),
+        ("Refunds <= 1%", "'Refunds' holds plain numbers"),
+        ("score <= 2", "is the goal"),
+        ("Cost <= 2", "has no column 'Cost'"),
+    ],
+)
+def test_a_guardrail_that_makes_no_sense_gets_an_error(cli, constraint, message):
+    table = "prompt,score,Sent,Unsubscribes,Refunds\nA,1,1000,12,7"
+    assert message in history(cli, table, "--constraint", constraint)
 
 
 @pytest.mark.parametrize("parallel", [1, 3])

@@ -1,8 +1,12 @@
-"""The command line: results on stdout, progress on stderr, errors without tracebacks."""
+"""The command line: results on stdout, progress on stderr, errors without tracebacks.
+
+The commands import Ax only when they need it, so that `--help` and `--dry-run` answer at once.
+"""
 
 import argparse
 import io
 import json
+import logging
 import signal
 import sys
 import tomllib
@@ -11,10 +15,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ax_elicit.api.loop import quiet_ax
 from ax_elicit.cli import demo, report, run, suggest
-from ax_elicit.cli.files import read_text
+from ax_elicit.cli.options import say
 from ax_elicit.errors import ElicitError, ElicitWarning
+from ax_elicit.tables.files import read_text
 
 #: Options of a settings file that are relative to its folder.
 _PATHS = ("seed-file", "out", "log", "cache", "api-key-file")
@@ -32,21 +36,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         for number in _ENDING_SIGNALS
         if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
     }
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.INFO))  # Ax logs its own import, and every text in full
     try:
         arguments = parser.parse_args(argv)
         if getattr(arguments, "config", None):
             arguments = parser.parse_args([argv[0], *_settings(arguments), *argv[1:]])
-        with quiet_ax(), warnings.catch_warnings(action="ignore"):  # numerical ones, mostly
+        with warnings.catch_warnings(action="ignore"):  # numerical ones, mostly
             warnings.simplefilter("always", ElicitWarning)
-            warnings.showwarning = lambda message, *_: _say(message)
+            warnings.showwarning = lambda message, *_: say(message)
             arguments.run(arguments)
     except (ElicitError, OSError) as error:
-        _say(error)
+        say(error)
         return 1
     except KeyboardInterrupt:
-        _say("interrupted.")
+        say("interrupted.")
         return 130
     finally:
+        logging.disable(disabled)
         for number, handler in handlers.items():
             signal.signal(number, handler)
     return 0
@@ -58,10 +65,6 @@ def _interrupt(*_: object) -> None:
         if signal.getsignal(number) is _interrupt:
             signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
-
-
-def _say(message: object) -> None:
-    print(f"ax-elicit: {message}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

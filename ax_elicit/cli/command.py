@@ -5,12 +5,12 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
-from ax.core.types import TParameterization
 
 from ax_elicit.errors import ElicitError
 
@@ -26,7 +26,7 @@ class Command:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
 
-    def __call__(self, parameters: TParameterization) -> Any:
+    def __call__(self, parameters: Mapping[str, object]) -> Any:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             text, out, err = (Path(folder, name) for name in ("text.txt", "out", "err"))
             text.write_bytes(str(parameters["prompt"]).encode())

@@ -3,15 +3,10 @@
 import argparse
 from functools import partial
 
-from ax.api.client import Client
-
 import ax_elicit
 from ax_elicit.cli import options
 from ax_elicit.demo import INSTRUCTION, LAYOUT, TASK, TICKETS
 from ax_elicit.errors import require_count, require_extra
-from ax_elicit.llm import quote
-from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.run import Run
 
 BATCH = 5
 show = partial(print, flush=True)
@@ -25,6 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ax.api.client import Client
+
+    from ax_elicit.llm import quote
+    from ax_elicit.plugin.clients import experiment_of
+    from ax_elicit.plugin.run import Run
+
     require_extra("local", "The demo", "transformers")
     require_count("--trials", arguments.trials)
     client = Client()

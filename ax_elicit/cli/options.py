@@ -3,15 +3,26 @@
 import argparse
 import json
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ax_elicit.errors import ElicitError
-from ax_elicit.llm import EXAMPLE_MODEL, LLM
-from ax_elicit.methods import LLAMBO, METHODS
 from ax_elicit.writing.dialects import DIALECTS
 from ax_elicit.writing.text import Text
+
+if TYPE_CHECKING:
+    from ax_elicit.llm import LLM
+
+# These repeat the library's values, which are slow to import. A test keeps them equal.
+EXAMPLE_MODEL = "openai/gpt-5.4-mini"
+METHODS = ("elicit", "paper", "ape", "opro", "promptbreeder", "textgrad")
+LLM_DEFAULTS = {"temperature": 0.7, "timeout": 600.0, "concurrency": 8}
+
+
+def say(message: object) -> None:
+    print(f"ax-elicit: {message}", file=sys.stderr)
 
 
 def add_llm(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -32,7 +43,7 @@ def add_llm(parser: argparse.ArgumentParser, default: str | None = None) -> None
     add(
         "--temperature",
         type=_temperature,
-        default=LLM.temperature,
+        default=LLM_DEFAULTS["temperature"],
         metavar="T",
         help="for writing, or none to send no temperature (default: %(default)s)",
     )
@@ -41,14 +52,14 @@ def add_llm(parser: argparse.ArgumentParser, default: str | None = None) -> None
     add(
         "--llm-timeout",
         type=float,
-        default=LLM.timeout,
+        default=LLM_DEFAULTS["timeout"],
         metavar="SECONDS",
         help="before a request is sent again (default: %(default)g)",
     )
     add(
         "--concurrency",
         type=int,
-        default=LLM.concurrency,
+        default=LLM_DEFAULTS["concurrency"],
         metavar="N",
         help="requests at once (default: %(default)s)",
     )
@@ -64,7 +75,9 @@ def add_llm(parser: argparse.ArgumentParser, default: str | None = None) -> None
     )
 
 
-def llm_of(arguments: argparse.Namespace) -> LLM:
+def llm_of(arguments: argparse.Namespace) -> "LLM":
+    from ax_elicit.llm import LLM
+
     require(arguments, "llm")
     return LLM(
         arguments.llm,
@@ -119,8 +132,7 @@ def _json_object(value: str) -> dict[str, Any]:
 def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="what the text is for, in a sentence or two")
     parser.add_argument("--minimize", action="store_true", help="lower scores are better")
-    methods = [name for name in METHODS if name != LLAMBO.name]
-    parser.add_argument("--method", choices=methods, default="elicit")
+    parser.add_argument("--method", choices=METHODS, default="elicit")
     parser.add_argument("--random-seed", type=int, metavar="N")
     parser.add_argument("--encoding", help="of the input files, if it is not UTF-8 or UTF-16")
     group = parser.add_argument_group("the text")

@@ -9,12 +9,9 @@ import argparse
 from pathlib import Path
 
 import ax_elicit
-from ax_elicit.cli import options, table
+from ax_elicit.cli import options, spreadsheet
 from ax_elicit.cli.suggest import client_of
 from ax_elicit.errors import ElicitError
-from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.rebuild import start_round
-from ax_elicit.plugin.results import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", help="a run's JSON file or folder, a database URL, or a file as for suggest")
     add("-o", "--out", type=Path, default=Path("report.html"), help="(default: report.html)")
     add("--name", help="the experiment, if a database holds several")
-    table.add_columns(parser)
+    spreadsheet.add_arguments(parser)
     options.add_search(parser)
     options.add_llm(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ax_elicit.plugin.clients import experiment_of
+    from ax_elicit.plugin.rebuild import start_round
+    from ax_elicit.plugin.results import Results
+
     path = Path(arguments.source)
     path = path / "run.json" if path.is_dir() else path
     if path.resolve() == arguments.out.resolve():
@@ -37,12 +38,12 @@ def run(arguments: argparse.Namespace) -> None:
     elif path.suffix.lower() == ".json":
         client = ax_elicit.load(path)
     else:
-        history = table.read_history(path, arguments)
+        table = spreadsheet.read(path, arguments)
         llm = options.llm_of(arguments) if arguments.llm else None
         if llm:
             options.require(arguments, "task")
         arguments.task = arguments.task or path.name
-        client = client_of(history, arguments, llm, 1)
+        client = client_of(table, arguments, llm, 1)
         if llm and (results := Results(experiment_of(client))).can_model:
             start_round(results)
     ax_elicit.report(client, arguments.out)

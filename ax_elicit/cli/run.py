@@ -13,17 +13,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-
-from ax.api.client import Client
+from typing import TYPE_CHECKING
 
 import ax_elicit
-from ax_elicit.analysis.progress import verdict
 from ax_elicit.cli import options
 from ax_elicit.cli.command import Command
-from ax_elicit.cli.files import read_text
 from ax_elicit.errors import ElicitError, require_count
-from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.story import Story
+from ax_elicit.tables.files import read_text
+
+if TYPE_CHECKING:
+    from ax.api.client import Client
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +92,11 @@ def run(arguments: argparse.Namespace) -> None:
     _finish(client, arguments.out)
 
 
-def _finish(client: Client, folder: Path) -> None:
+def _finish(client: "Client", folder: Path) -> None:
+    from ax_elicit.analysis.progress import verdict
+    from ax_elicit.plugin.clients import experiment_of
+    from ax_elicit.plugin.story import Story
+
     story = Story(experiment_of(client))
     if story.has_results:
         text = str(story.best.parameters["prompt"])

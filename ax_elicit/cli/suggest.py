@@ -1,21 +1,26 @@
 """Propose the next texts from a spreadsheet of results.
 
-It reads CSV, TSV, xlsx and JSON Lines with the columns prompt and score, and optionally sem, or
-successes and trials. A row with no score is pending. The new texts go to stdout as CSV.
+It reads CSV, TSV, xlsx and JSON Lines with the columns prompt and score, or usual ones such as
+Subject, Opens and Recipients. A row with no result is pending. The new texts go to stdout as rows
+in the file's own columns.
 
   ax-elicit suggest history.csv --task 'Get readers to open our newsletter.' --llm local -n 5
 """
 
 import argparse
+import math
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ax.api.client import Client
-
-from ax_elicit.cli import options, table
+from ax_elicit.cli import options, spreadsheet
 from ax_elicit.errors import ElicitError
-from ax_elicit.llm import LLM
-from ax_elicit.plugin.clients import attach_history, attach_strategy, experiment_of
-from ax_elicit.plugin.install import install
+from ax_elicit.tables import Table
+
+if TYPE_CHECKING:
+    from ax.api.client import Client
+
+    from ax_elicit.llm import LLM
 
 MAX_SUGGESTIONS = 100
 
@@ -24,32 +29,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="the results so far")
     parser.add_argument("-n", type=int, default=5, help="how many texts (default: 5)")
     parser.add_argument("--dry-run", action="store_true", help="only print the history as read")
-    table.add_columns(parser)
+    spreadsheet.add_arguments(parser)
     options.add_search(parser)
     options.add_llm(parser)
 
 
-def client_of(
-    history: list[table.Entry], arguments: argparse.Namespace, llm: LLM | None, n: int
-) -> Client:
+def client_of(table: Table, arguments: argparse.Namespace, llm: "LLM | None", n: int) -> "Client":
     """A client that holds the rows as its trials."""
+    from ax.api.client import Client
+    from ax.core.data import Data, DataRow
+
+    from ax_elicit.plugin.clients import attach_strategy, experiment_of
+    from ax_elicit.plugin.install import install
+
+    # Ax parses goals as formulas, so a column's name cannot stand in one as it is.
+    names = {m.name: re.sub(r"\W", "_", f"guardrail {m.name}") for m in table.metrics[1:]}
+    bounds = zip(table.metrics[1:], arguments.constraint, strict=True)
     client = Client()
     client.configure_experiment(parameters=[])
-    client.configure_optimization(objective="-score" if arguments.minimize else "score")
-    install(experiment_of(client), llm=llm, batch_size=n, **options.search_of(arguments, []))
+    client.configure_optimization(
+        objective="-score" if arguments.minimize else "score",
+        outcome_constraints=[f"{names[m.name]} {c.operator} {c.bound}" for m, c in bounds],
+    )
+    experiment, data = experiment_of(client), []
+    install(experiment, llm=llm, batch_size=n, **options.search_of(arguments, []))
     attach_strategy(client)
-    attach_history(client, "score", [({"prompt": e.text}, e.score, e.sem) for e in history])
+    for row in table.rows:
+        trial = experiment.trials[client.attach_trial({"prompt": row.text})]
+        for column, value in row.values.items():
+            name, sem = names.get(column, "score"), math.nan if value.sem is None else value.sem
+            data.append(DataRow(trial.index, trial.arms[0].name, name, name, value.mean, sem))
+        if not row.pending:
+            trial.mark_completed()
+    if data:
+        experiment.attach_data(Data(data))
     return client
 
 
 def run(arguments: argparse.Namespace) -> None:
-    history = table.read_history(arguments.file, arguments)
+    table = spreadsheet.read(arguments.file, arguments)
     if arguments.dry_run:
-        table.write_csv(["prompt", "score", "sem"], history)
+        spreadsheet.print_history(table)
         return
     options.require(arguments, "task", "llm")
     if not 1 <= arguments.n <= MAX_SUGGESTIONS:
         raise ElicitError(f"-n must be from 1 to {MAX_SUGGESTIONS}, not {arguments.n}.")
-    client = client_of(history, arguments, options.llm_of(arguments), arguments.n)
+    client = client_of(table, arguments, options.llm_of(arguments), arguments.n)
     arms = client.get_next_trials(arguments.n).values()
-    table.write_csv(["prompt", "score"], [(arm["prompt"], None) for arm in arms])
+    spreadsheet.print_texts(table, [str(arm["prompt"]) for arm in arms])

@@ -1,12 +1,9 @@
 """One way to reach into a `Client` and an `AxClient`."""
 
-import math
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ax.api.client import Client
-from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
@@ -85,23 +82,3 @@ def abandon(client: AnyClient, trial_index: int, reason: str | None) -> None:
         raise ElicitError(f"There is no open trial {trial_index!r} to reject.")
     trial.mark_abandoned(reason=reason)
     client._save_or_update_trial_in_db_if_possible(experiment, trial)
-
-
-def attach_history(
-    client: Client,
-    metric: str,
-    history: Iterable[tuple[dict[str, Any], float | None, float | None]],
-) -> None:
-    """Attach a trial for each `(parameters, mean, sem)`. One whose mean is `None` stays running.
-
-    Completing trials one by one would copy all data each time.
-    """
-    experiment, rows = experiment_of(client), []
-    for parameters, mean, sem in history:
-        trial = experiment.trials[client.attach_trial(parameters)]
-        if mean is not None:
-            trial.mark_completed()
-            error = math.nan if sem is None else sem
-            rows.append(DataRow(trial.index, trial.arms[0].name, metric, metric, mean, error))
-    if rows:
-        experiment.attach_data(Data(rows))

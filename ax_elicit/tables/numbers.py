@@ -3,12 +3,10 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
 from decimal import Decimal
 
-from ax_elicit.cli.sheets import is_blank
+from ax_elicit.tables.sheets import Sheet, is_missing
 
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?", "pending", "tbd"}
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(?:e[-+]?\d{1,3})?", re.I)
 #: Could be a whole number with a thousands separator, or have three decimals.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -27,21 +25,21 @@ def _decimal_mark(text: str) -> str | None:
     return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
 
 
-def read_numbers(
-    cells: Sequence[object], separator: str, whole: bool, fail: Callable[[int, str], Exception]
-) -> list[float | None]:
-    """The cells as numbers, and `None` where there is none. A percentage becomes a fraction.
+def read_numbers(sheet: Sheet, position: int | None, whole: bool = False) -> list[float | None]:
+    """A column as numbers, and `None` where there is none. A percentage becomes a fraction.
 
     Args:
-        separator: The file's. Semicolons suggest decimal commas.
         whole: The numbers are counts, so that 1,234 and 1.234 are both 1234.
-        fail: Makes the error for the cell at an index.
     """
-    texts = {
-        i: _bare(cell)
-        for i, cell in enumerate(cells)
-        if not is_blank(cell) and str(cell).strip().casefold() not in _MISSING
-    }
+    cells = sheet.column(position)
+
+    def fail(index: int, problem: str) -> Exception:
+        return sheet.error(index, position, problem)
+
+    # Each distinct cell is parsed once, at its first place.
+    places: dict[str, int] = {}
+    firsts = [places.setdefault(repr(cell), i) for i, cell in enumerate(cells)]
+    texts = {i: _bare(cells[i]) for i in places.values() if not is_missing(cells[i])}
     for i, text in texts.items():
         if not _NUMBER.fullmatch(text):
             raise fail(i, "is not a number")
@@ -55,7 +53,7 @@ def read_numbers(
                 mark = ".,".replace(text[-4], "")
             elif len(proven) == 1:
                 (mark,) = proven
-            elif not proven and text[-4] == "." and separator != ";":
+            elif not proven and text[-4] == "." and sheet.separator != ";":
                 mark = "."
             else:
                 raise fail(i, "could have decimals or thousands; write it without that doubt")
@@ -69,8 +67,10 @@ def read_numbers(
         values[i] = value = float(exact / 100 if "%" in str(cells[i]) else exact)
         if not math.isfinite(value) or (whole and (value % 1 or value < 0)):
             raise fail(i, "is not a count" if whole else "is too large")
-    percentages = [values[i] or 0.0 for i in texts if "%" in str(cells[i])]
-    for i in texts if percentages else ():
-        if "%" not in str(cells[i]) and abs(values[i] or 0) > 3 * max(map(abs, percentages)):
+    percentages = [abs(values[i] or 0) for i in texts if "%" in str(cells[i])]
+    # A bare number among percentages is a fraction, unless it is far too large to be one.
+    largest = 3 * max(percentages, default=math.inf)
+    for i in texts:
+        if "%" not in str(cells[i]) and abs(values[i] or 0) > largest:
             raise fail(i, "has no % sign, unlike others in its column")
-    return values
+    return [values[i] for i in firsts]
