@@ -165,6 +165,7 @@ def test_suggest(cli, server, flip):
 
 def test_suggest_prints_rows_to_append_and_heeds_a_guardrail(cli, server):
     rows = [f"Wk{i // 3};Offer{' now' * i};1000;{200 + 9 * i};{i}" for i in range(6)]
+    rows.append("Wk1;Not counted yet;1000;190;")
     table = "\n".join(
         ["Week;Subject line;Sent;Opens;Spam complaints", *rows, "Total;;6000;1335;15"]
     )
@@ -175,7 +176,7 @@ def test_suggest_prints_rows_to_append_and_heeds_a_guardrail(cli, server):
     assert re.fullmatch(r"Week;Subject line;Sent;Opens;Spam complaints\n(;[^\n]+;;;\n){2}", out)
     assert "Spam_complaints <= 0.003" in server.asked("define")[0]
     Path("sends.csv").write_text(f"{table}\n{out}")
-    assert [row.pending for row in read_table("sends.csv").rows] == [False] * 6 + [True] * 2
+    assert [row.pending for row in read_table("sends.csv").rows] == [False] * 7 + [True] * 2
 
 
 def test_a_dry_run_shows_periods_the_control_and_guardrails(cli):

@@ -70,7 +70,7 @@ def values(table):
         ),
         (
             "stale_dimension.xlsx",
-            Metric("score", False),
+            Metric("Score", False),
             {f"Offer number {i}": Mean(i / 10) for i in range(10)},
             {},
         ),
@@ -132,10 +132,20 @@ def test_a_weekly_export_reads_the_same_in_any_order(read):
 @pytest.mark.parametrize(
     ("header", "cells", "column", "expected"),
     [
-        ("Send Time", "2026-11-03T09:00:00Z|2026-11-03 9:05|2026-11-24 10:00+01:00|2026-11-24", 0, DAYS),
+        (
+            "Send Time",
+            "2026-11-03T09:00:00Z|2026-11-03 9:05|2026-11-24 10:00+01:00|2026-11-24",
+            0,
+            DAYS,
+        ),
         ("Date", "11/3/26 9:00 AM|11/03/2026 1:00 PM EST|11/24/26|11/24/2026", 0, DAYS),
         ("Date", '03.11.2026|3 Nov 2026|24/11/2026|"Nov 24, 2026 09:00 am"', 0, DAYS),
-        ("Date", "1/2/2026 9:00|1/2/2026 9:30|1/3/2026|1/3/2026", 0, ["1/2/2026"] * 2 + ["1/3/2026"] * 2),
+        (
+            "Date",
+            "1/2/2026 9:00|1/2/2026 9:30|1/3/2026|1/3/2026",
+            0,
+            ["1/2/2026"] * 2 + ["1/3/2026"] * 2,
+        ),
         ("Week", "9|9|10|10", 0, [9, 9, 10, 10]),
         ("Month", "May|May|June|", 0, ["May", "May", "June", None]),
         ("Campaign,Date", "a,2026-11-03|b,2026-11-03|c,2026-11-24|d,2026-11-24", 1, DAYS),
@@ -149,7 +159,7 @@ def test_a_weekly_export_reads_the_same_in_any_order(read):
             [date(2026, 11, day) for day in (1, 8, 15, 22)],
         ),
     ],
-)  # fmt: skip
+)
 def test_which_column_is_the_period(read, header, cells, column, expected):
     lines = [f"Text {i},1,{cell}" for i, cell in enumerate(cells.split("|"))]
     table = read(content := "\n".join([f"prompt,score,{header}", *lines]))
@@ -186,7 +196,10 @@ def test_totals_are_skipped_anywhere_and_texts_about_totals_are_not(read):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ("prompt,score,successes,trials\nA,2.5,10,400\nB,0.5,,\nC,,3,400", [Counts(10, 400), Mean(0.005), Counts(3, 400)]),
+        (
+            "prompt,score,successes,trials\nA,2.5,10,400\nB,0.5,,\nC,,3,400",
+            [Counts(10, 400), Mean(0.005), Counts(3, 400)],
+        ),
         ("prompt,score,successes,trials\nA,0.43,1,1000\nB,0.35,2,1000", [Mean(0.43), Mean(0.35)]),
         ("prompt,score,successes,trials\nA,0.03,34,1000", [Counts(34, 1000)]),
         ("prompt,score,sem,successes,trials\nA,25,2,100,400", [Mean(0.25, 0.02)]),
@@ -194,9 +207,14 @@ def test_totals_are_skipped_anywhere_and_texts_about_totals_are_not(read):
         ("Subject,CTR (%)\nA,0.5", [Mean(0.005)]),
         ("Subject,Sent,Delivered,Opens,Unique Opens\nA,99,90,120,30", [Counts(30, 90)]),
     ],
-)  # fmt: skip
+)
 def test_a_column_has_one_unit(read, content, expected):
     assert values(read(content)) == expected
+
+
+def test_a_failed_check_is_a_result_and_a_rate_of_nothing_is_pending(read):
+    table = read("prompt,score,status\nA,1,pass\nA,0,fail\nB,#DIV/0!,")
+    assert values(table) == [Mean(1), Mean(0), None]
 
 
 def test_a_count_without_its_trials_is_no_goal(read):

@@ -49,7 +49,7 @@ def read_periods(sheet: Sheet, positions: Sequence[int], measured: Mapping[int, 
 
     def merit(grouping: Grouping) -> tuple[float, int, bool]:
         pairs = {(grouping.periods[i], text) for i, text in measured.items()}
-        texts = Counter(period for period, _ in pairs if period is not None)
+        texts = Counter[Period | None](period for period, _ in pairs if period is not None)
         compared = sum(texts[grouping.periods[i]] > 1 for i in measured)
         return min(compared, len(measured) / 2), size(grouping) * bool(compared), grouping.is_dated
 

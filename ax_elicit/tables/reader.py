@@ -95,7 +95,9 @@ def read_table(
 
 def _reasons_to_skip(sheet: Sheet, layout: Layout) -> Iterator[str | None]:
     """For each row, why it is no measurement of one text, or `None`."""
-    states = [sheet.column(position) for position in layout.states]
+    states = [list(map(key, sheet.column(position))) for position in layout.states]
+    # Beside "pass", "fail" is the verdict on a finished evaluation, and its score counts.
+    states = [column for column in states if {"pass", "passed"}.isdisjoint(column)]
     for i, ((_, cells), cell) in enumerate(zip(sheet.rows, sheet.column(layout.text), strict=True)):
         text = "" if cell is None else str(cell).strip()
         no_text = _NO_TEXT.fullmatch(text)
@@ -110,7 +112,7 @@ def _reasons_to_skip(sheet: Sheet, layout: Layout) -> Iterator[str | None]:
             yield "no text"
         elif _SEVERAL.fullmatch(text):
             yield "several variants in one row"
-        elif any(key(column[i]) in _UNFINISHED for column in states):
+        elif any(column[i] in _UNFINISHED for column in states):
             yield "failed or pruned"
         else:
             yield None

@@ -23,7 +23,21 @@ TITLE_ROWS = 30
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 _SEPARATORS = (",", ";", "\t", "|")
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "pending", "tbd", "", *"-–—", "--"}
+#: A spreadsheet shows #DIV/0! for the rate of a text that has not been sent yet.
+_MISSING = {
+    "",
+    *"-–—?",
+    "--",
+    "na",
+    "n/a",
+    "#n/a",
+    "#div/0!",
+    "nan",
+    "null",
+    "none",
+    "pending",
+    "tbd",
+}
 #: The first bytes of an xlsx file, and of an xls file or an encrypted xlsx file.
 _ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 #: How promptfoo starts a result, in an export that has one column for each prompt.
