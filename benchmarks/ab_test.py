@@ -52,7 +52,9 @@ WORLDS = {
 }
 
 
-def experiment(world: World, null: bool, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.Series]:
+def experiment(
+    world: World, null: bool, rng: np.random.Generator
+) -> tuple[pd.DataFrame, pd.Series]:
     """Shuffled results, and each text's true score in an average week."""
     weeks = rng.normal(0, world.drift, world.weeks)
     runs = [(f"text {w}.{i}", w) for w in range(world.weeks) for i in range(world.texts)]

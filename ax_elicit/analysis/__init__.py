@@ -2,8 +2,9 @@
 
 from ax_elicit.analysis.base import RunAnalysis
 from ax_elicit.analysis.features import FeatureEffects, FeatureHistory, FeatureMap
-from ax_elicit.analysis.progress import Progress, Spend, Verdict
+from ax_elicit.analysis.progress import Progress, Spend
 from ax_elicit.analysis.texts import BestDiff, Lineage
+from ax_elicit.analysis.verdict import Verdict
 
 __all__ = [
     "BestDiff",

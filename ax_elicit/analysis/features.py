@@ -36,9 +36,15 @@ class FeatureEffects(RunAnalysis):
             if unrated := len(findings.results.complete(list(findings.objective))) - len(
                 findings.rated
             ):
-                subtitle += f" Arms left out until the next round rates them: {unrated}."
+                subtitle += f" Texts left out until the next round rates them: {unrated}."
             df = df.sort_values("effect", key=abs, ascending=False)
-            yield self._html(f"What matters in {name}", subtitle, df, "effects")
+            yield self._html(
+                f"What matters in {findings.words.name(name)}",
+                subtitle,
+                df,
+                "effects",
+                lift=findings.words.lift,
+            )
 
 
 class FeatureMap(RunAnalysis):
@@ -74,7 +80,7 @@ class FeatureMap(RunAnalysis):
             subtitle = (
                 "On the features with the largest effects, with the latest targets and drafts."
             )
-            yield self._plot(f"Map of {name}", subtitle, df, figure)
+            yield self._plot(f"Map of {findings.words.name(name)}", subtitle, df, figure)
 
 
 def _points(findings: Findings, name: str, axes: list[int]) -> pd.DataFrame:
@@ -135,4 +141,6 @@ class FeatureHistory(RunAnalysis):
                 "The features in use each round, and the model's cross-validated error over that "
                 "of always guessing the mean. At the dotted line, it has learned nothing."
             )
-            yield self._plot(f"How the space of {name} has changed", subtitle, df, figure)
+            yield self._plot(
+                f"How the space of {findings.words.name(name)} has changed", subtitle, df, figure
+            )

@@ -12,6 +12,7 @@ from ax.core.data import Data
 from ax.core.experiment import Experiment
 from numpy.typing import NDArray
 
+from ax_elicit.analysis.vocabulary import Vocabulary
 from ax_elicit.core.goal import combine
 from ax_elicit.core.results import Results
 from ax_elicit.errors import ElicitError
@@ -21,6 +22,9 @@ from ax_elicit.plugin.reading import read_history, read_results
 from ax_elicit.plugin.text_adapter import TextArmAdapter
 from ax_elicit.space.selection import relative_error
 from ax_elicit.state.records import Candidate, Plan, Round
+
+#: The most characters of a text that a sentence quotes.
+QUOTED = 60
 
 
 class _Unclipped(TextArmAdapter):
@@ -38,9 +42,12 @@ class Findings:
 
     Args:
         metric: Chooses among several objectives. The default is the first.
+        words: By default, things go by their names in Ax, and counts are shown as percentages.
     """
 
-    def __init__(self, experiment: Experiment, metric: str | None = None) -> None:
+    def __init__(
+        self, experiment: Experiment, metric: str | None = None, words: Vocabulary | None = None
+    ) -> None:
         self.experiment = experiment
         self.run = open_run(experiment)
         self.history = read_history(experiment, self.run)
@@ -52,7 +59,15 @@ class Findings:
         #: Turns the objective, where higher is better, into the score that users know.
         self.sign = -1 if list(self.objective.values()) == [-1] else 1
         plain = list(self.objective.values()) in ([1], [-1])
-        self.label = next(iter(self.objective)) if plain else results.goal.expression
+        counted = (
+            plain
+            and self.has_results
+            and results.measurements(self.objective)["size"].notna().all()
+        )
+        self.words = words or Vocabulary(percent=bool(counted))
+        name = next(iter(self.objective))
+        self.label = self.words.name(name) if plain else results.goal.expression
+        self.noun = "text" if self.texts else "setting"
 
     @cached_property
     def standings(self) -> Standings:
@@ -64,10 +79,41 @@ class Findings:
     def best(self) -> Best:
         return self.standings.best(self.sign)
 
+    @property
+    def baseline_name(self) -> str:
+        if self.standings.baseline == self.results.status_quo:
+            return "the control"
+        if self.standings.predecessors:
+            return f"the best {self.noun} from before"
+        return f"the original {self.noun}"
+
+    def describe(self, arm: str) -> str:
+        """An arm's text, or all its parameters if it has several."""
+        parameters = self.results.parameters(arm)
+        if len(parameters) == 1 and self.texts:
+            return self.text(arm, self.texts[0])
+        return "\n".join(f"{name}: {value}" for name, value in parameters.items())
+
+    def quoted(self, arm: str) -> str:
+        """Enough of an arm to know it by, within a sentence."""
+        text = " ".join(self.describe(arm).split())
+        if len(text) <= QUOTED:
+            return f"“{text}”"
+        trial = self.trials["trial"][self.trials["arm"] == arm].min()
+        return f"“{text[:QUOTED]}…” (number {trial})"
+
+    def samples(self, count: float, adjective: str = "") -> str:
+        noun = self.words.samples if self.standings.counted else "result" + "s" * (count != 1)
+        return f"{count:,.0f} {adjective}{noun}"
+
+    def observed(self, by: list[str]) -> pd.Series:
+        """The mean score as measured, by `trial`, `arm` or `period`."""
+        return self.sign * self.standings.observed(by) if self.has_results else pd.Series()
+
     @cached_property
     def trials(self) -> pd.DataFrame:
         """Each arm of each trial, with its `status` and its `observed` score."""
-        observed = self.sign * combine(self.objective, self.results.observed)
+        observed = self.observed(["trial", "arm"]).to_dict()
         rows = [
             (index, arm.name, trial.status.name.lower(), observed.get((index, arm.name), np.nan))
             for index, trial in self.experiment.trials.items()
@@ -120,9 +166,10 @@ class Findings:
 
     def feature_error(self, name: str) -> float:
         """Leave-one-out MSE of a text's features over that of a model without them."""
-        ratings = self.ratings(name, [self.text(arm, name) for arm in self.rated])
-        settings = self.history.unit_settings(self.rated)
-        Y = combine(self.objective, self.results.means)[self.rated].to_numpy()[:, None]
+        arms = [arm for arm in self.results.representatives if arm in self.rated]
+        ratings = self.ratings(name, [self.text(arm, name) for arm in arms])
+        settings = self.history.unit_settings(arms)
+        Y = combine(self.objective, self.results.means)[arms].to_numpy()[:, None]
         with_them, without = (
             relative_error(X, Y, None, refit=False)
             for X in (np.hstack([ratings, settings]), settings)

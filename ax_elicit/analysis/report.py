@@ -12,15 +12,23 @@ from ax_elicit.analysis import Lineage, Spend, overview
 from ax_elicit.analysis.base import templates
 from ax_elicit.analysis.features import FeatureHistory
 from ax_elicit.analysis.findings import Findings
+from ax_elicit.analysis.vocabulary import Vocabulary
 from ax_elicit.errors import StorageError
 from ax_elicit.plugin.clients import AnyClient, experiment_of
 
 
 def report(client: "AnyClient | Experiment", path: str | os.PathLike[str]) -> None:
     """Write one HTML file that opens offline. It never calls the LLM."""
-    first = Findings(experiment_of(client))
+    write_report(experiment_of(client), path)
+
+
+def write_report(
+    experiment: Experiment, path: str | os.PathLike[str], words: Vocabulary | None = None
+) -> None:
+    """`report`, in the `words` of a spreadsheet."""
+    first = Findings(experiment, words=words)
     others = [next(iter(weights)) for weights in first.results.goal.objectives[1:]]
-    views = [first, *(Findings(experiment_of(client), metric) for metric in others)]
+    views = [first, *(Findings(experiment, metric) for metric in others)]
     cards = [
         (card, _body(card))
         for analysis in overview()

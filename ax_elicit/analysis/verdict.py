@@ -33,12 +33,14 @@ def _comparison(findings: Findings) -> str:
     if best.arm_name == findings.standings.baseline:
         return f"Nothing has beaten {baseline} yet."
     low, high = best.lift_interval
-    lift = f"{words.lift(best.lift)}{words.unit} (95% interval {words.lift(low)} to {words.lift(high)})"
+    interval = f"95% interval {words.lift(low)} to {words.lift(high)}"
+    lift = f"{words.lift(best.lift)}{words.unit} ({interval})"
     if high < 0:
         return f"The winner scores worse than {baseline}, which is ruled out: {lift}."
     opening = (
         f"The winner beats {baseline}, with a lift of {lift}."
-        if low > 0 and findings.standings.estimates.are_linked(best.arm_name, findings.standings.baseline)
+        if low > 0
+        and findings.standings.estimates.are_linked(best.arm_name, findings.standings.baseline)
         else f"The data cannot yet tell the winner from {baseline}: its lift is {lift}."
     )
     return (

@@ -47,7 +47,9 @@ class Vocabulary:
 
     def lift(self, value: float) -> str:
         """A difference between scores, without its `unit`."""
-        return format(100 * value, "+.2g" if abs(value) < 0.0995 else "+.0f") if self.percent else number(value, signed=True)
+        if not self.percent or pd.isna(value):
+            return number(value, signed=True)
+        return format(100 * value, "+.1f" if abs(value) >= 0.01 else "+.2g")
 
     @property
     def unit(self) -> str:

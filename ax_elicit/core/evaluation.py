@@ -79,7 +79,9 @@ class Evaluation(Record):
         Args:
             source: What error messages call the giver.
         """
-        values, period = (given.metrics, given.period) if isinstance(given, Result) else (given, None)
+        values, period = (
+            (given.metrics, given.period) if isinstance(given, Result) else (given, None)
+        )
         if not isinstance(values, Mapping):
             if len(objectives) > 1:
                 raise ElicitError(f"{source} must give a dict with the metrics {objectives}.")
@@ -98,9 +100,7 @@ class Evaluation(Record):
                 warnings.warn(f"{fault} It is left out.", ElicitWarning, stacklevel=1)
         metrics = {name: value for name, value in read.items() if math.isfinite(value[0])}
         if not metrics.keys() & objectives:
-            raise ElicitError(
-                f"{source} gave no finite {' or '.join(objectives)}: {values!r:.200}"
-            )
+            raise ElicitError(f"{source} gave no finite {' or '.join(objectives)}: {values!r:.200}")
         sizes = {str(name): int(v.trials) for name, v in values.items() if isinstance(v, Rate)}
         return cls(metrics=metrics, sizes=sizes, period=_label(period))
 

@@ -72,11 +72,15 @@ class Results:
         return len(self.observed) >= 2 and len(self.complete(self.goal.metrics)) >= 2
 
     @cached_property
+    def stated_periods(self) -> dict[int, str]:
+        """The period of each trial that states one. Of several, it is the last."""
+        return {i: e["period"] for i, own in self.details.items() for e in own if "period" in e}
+
+    @cached_property
     def periods(self) -> dict[int, str]:
-        """The period of each trial that has one. Of several, it is the last."""
-        stated = {i: e["period"] for i, own in self.details.items() for e in own if "period" in e}
-        if stated or self.status_quo is None or self.observed.empty:
-            return stated
+        """The period of each trial that has one: as stated, or else see `infer_periods`."""
+        if self.stated_periods or self.status_quo is None or self.observed.empty:
+            return self.stated_periods
         scores = combine(self.goal.objectives[0], self.observed).dropna()
         return infer_periods(self.times, self.status_quo, scores)
 
@@ -133,7 +137,9 @@ class Results:
             found = estimate(rows, self.status_quo, kernels, maximize)
         else:
             content = pd.util.hash_pandas_object(rows).to_numpy().tobytes()
-            found = _estimate_once(_Problem(content, tuple(self._order), self.status_quo, maximize, rows))
+            found = _estimate_once(
+                _Problem(content, tuple(self._order), self.status_quo, maximize, rows)
+            )
         return found if others else found.times(weight)
 
     @cached_property

@@ -86,7 +86,9 @@ def _distances(deviations: pd.Series) -> np.typing.NDArray[np.float64]:
 def _typical(deviations: pd.Series) -> float:
     """The standard deviation that the median distance implies."""
     distances = _distances(deviations)
-    return float(distances[(len(distances) - 1) // 2] / special.ndtri(0.75)) if len(distances) else 0
+    return (
+        float(distances[(len(distances) - 1) // 2] / special.ndtri(0.75)) if len(distances) else 0
+    )
 
 
 def _reach(deviations: pd.Series) -> float:

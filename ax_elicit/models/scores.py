@@ -30,6 +30,8 @@ SURPRISE = 1e-3
 #: A count of fewer trials than this, beside others that are this many times as large, is a trial
 #: run rather than a sample. It is often sent to other people, so even its surprises say nothing.
 FEW = 10
+#: Scores that are all equal are taken to differ by about this share of their size.
+EQUAL = 1e-11
 
 #: Gives `a x a` correlations along which the `a` named arms may resemble each other.
 Kernels = Callable[[list[str]], Sequence[Array]]
@@ -46,6 +48,7 @@ class Estimates:
             standard `error` of that, which is NaN if unknown.
         glitches: By arm, how many of its results were set aside as outliers.
         noise: The variance of one more sample: one of a count's trials, or else one result.
+        blur: The most that the model moves an exact score by.
         slight: The arms whose counts are too small to be compared with the others.
     """
 
@@ -54,6 +57,7 @@ class Estimates:
     pooled: pd.DataFrame
     glitches: pd.Series
     noise: float
+    blur: float
     slight: list[str]
     _cells: pd.DataFrame
 
@@ -67,6 +71,7 @@ class Estimates:
             draws=weight * self.draws,
             pooled=self.pooled * [weight, abs(weight)],
             noise=weight**2 * self.noise,
+            blur=abs(weight) * self.blur,
         )
 
     def lift(self, arm: Hashable, baseline: Hashable) -> Array:
@@ -86,7 +91,7 @@ class Estimates:
         return pd.Series(groups[:a], index=self.modelled.index)
 
     def samples_needed(self, arm: Hashable, other: Hashable) -> float:
-        """About how many more samples of each would tell two arms apart, were the estimates true."""
+        """About how many more samples of each would tell two arms apart, if the gap is real."""
         gap, variance = self.modelled[arm] - self.modelled[other], self.lift(arm, other).var()
         if not (gap and variance):
             return math.inf
@@ -119,7 +124,7 @@ def estimate(
     slight = counted & (sizes < min(FEW, sizes.quantile(0.5, interpolation="higher") / FEW))
     centre, error = float(y[~slight].median()), math.sqrt(variance[~slight].fillna(0).median())
     # Differences below a thousandth of the drift would be lost to rounding.
-    unit = max(seen.spread, error, seen.drift / 1e3) or 1e-9 * abs(centre) or 1e-30
+    unit = max(seen.spread, error, seen.drift / 1e3) or EQUAL * abs(centre) or EQUAL**3
     doubt = seen.doubt / unit**2 + slight / FLOOR
     scaled = rows.assign(y=(y - centre) / unit, known=variance / unit**2, doubt=doubt)
     cells = _cells(scaled[~seen.glitches], counted)
@@ -180,6 +185,7 @@ def estimate(
         pooled=pooled.set_axis(arms),
         glitches=pd.Series(np.bincount(arm, seen.glitches), index=arms),
         noise=rate * (1 - rate) if counted else float(noise.median()),
+        blur=0 if counted else 10 * math.sqrt(FLOOR) * unit + 100 * EQUAL * abs(centre),
         slight=list(arms[np.unique(arm[slight])]),
         _cells=cells,
     )
@@ -225,11 +231,12 @@ def _cells(rows: pd.DataFrame, counted: bool) -> pd.DataFrame:
     weight = rows["size"].to_numpy() if counted else 1 / known
     value, total = rows["mean" if counted else "y"].to_numpy(), np.bincount(cell, weight)
     mean = np.bincount(cell, weight * value) / total
-    squares = np.bincount(cell, weight * (value - mean[cell]) ** 2)
+    squares, share = weight * (value - mean[cell]) ** 2, weight / total[cell]
     if counted:
-        squares /= np.maximum(mean * (1 - mean), 1e-300)
-    # Repeats that differ by more than their standard errors allow count for less (Birge, 1932).
-    dispersion = np.maximum((squares + 1) / repeats, 1)
+        squares /= np.maximum(mean * (1 - mean), 1e-300)[cell]
+    # Repeats that differ by more than their standard errors allow count for less. This is the
+    # sandwich estimate of the mean's variance, over the stated one.
+    dispersion = np.maximum(np.bincount(cell, share * (squares + share)), 1)
     unknown, doubt = unknown[first], np.bincount(cell, rows["doubt"]) / repeats**2
     return pd.DataFrame(
         {
@@ -241,7 +248,7 @@ def _cells(rows: pd.DataFrame, counted: bool) -> pd.DataFrame:
             "dispersion": dispersion,
             "doubt": doubt,
             "unknown": unknown / repeats,
-            "scatter": squares * (unknown & (doubt == 0)),
+            "scatter": np.bincount(cell, squares) * (unknown & (doubt == 0)),
             "freedom": (repeats - 1) * (unknown & (doubt == 0)),
         }
     )

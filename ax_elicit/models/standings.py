@@ -25,8 +25,6 @@ LIKELY, SAFE = 0.5, 0.9
 AFFORDABLE = 20
 #: Scores that differ by less than this share of their range are tied.
 TIE = 1e-6
-#: The most that the model blurs an exact score by, as a share of the scores' interquartile range.
-BLUR = 1e-3
 
 Decision = Literal["ship", "collect", "go on"]
 
@@ -78,7 +76,7 @@ class Standings:
     Attributes:
         measurements: See `Results.measurements`.
         table: By arm: `observed` mean, number of `samples`, `modelled` mean, its `sd`, and the
-            probability that the arm is `feasible`. Scores are of the objective, so higher is better.
+            probability that the arm is `feasible`. Higher scores are better.
     """
 
     def __init__(self, run: Run, history: History, objective: Weights) -> None:
@@ -90,15 +88,20 @@ class Standings:
         self.measurements = rows = self._results.measurements(objective)
         #: Whether the samples are the trials of counts, rather than evaluations.
         self.counted = bool(rows["size"].notna().all())
-        size = rows["size"] if self.counted else pd.Series(1.0, index=rows.index)
-        samples = size.groupby(rows["arm"]).sum()
-        weight = next(iter(objective.values())) if len(objective) == 1 else 1
+        self._sizes = rows["size"] if self.counted else pd.Series(1.0, index=rows.index)
+        self._weight = next(iter(objective.values())) if len(objective) == 1 else 1
         self.table = pd.DataFrame({"modelled": self.estimates.modelled}).assign(
             sd=self.estimates.draws.std(),
-            observed=weight * (size * rows["mean"]).groupby(rows["arm"]).sum() / samples,
-            samples=samples,
+            observed=self.observed(["arm"]),
+            samples=self._sizes.groupby(rows["arm"]).sum(),
             feasible=math.prod(map(self._chance_within, history.goal.limits), start=1.0),
         )
+
+    def observed(self, by: list[str]) -> pd.Series:
+        """The objective's mean by `trial`, `arm` or `period`. Counts weigh by their size."""
+        groups = [self.measurements[column] for column in by]
+        totals = (self._sizes * self.measurements["mean"]).groupby(groups).sum()
+        return self._weight * totals / self._sizes.groupby(groups).sum()
 
     def _estimates(self, weights: Weights) -> Estimates:
         if (key := tuple(weights.items())) not in self._fitted:
@@ -106,7 +109,7 @@ class Standings:
         return self._fitted[key]
 
     def prediction(self, arm: str, metric: str) -> tuple[float, float] | None:
-        """The mean and the variance of an arm's true value of a metric, if it has results for it."""
+        """The mean and the variance of an arm's true value of a metric, if it was measured."""
         if math.isnan(self._results.means.get(metric, {}).get(arm, math.nan)):
             return None
         found = self._estimates({metric: 1.0})
@@ -175,7 +178,11 @@ class Standings:
             return str(results.status_quo)
         if self.predecessors:
             table = self.table.loc[self.predecessors]
-            return str(table["modelled"][table["feasible"] >= min(LIKELY, table["feasible"].max())].idxmax())
+            return str(
+                table["modelled"][
+                    table["feasible"] >= min(LIKELY, table["feasible"].max())
+                ].idxmax()
+            )
         seeds = {name: rules.original for name, rules in self._history.rules.items()}
         arms = self.measurements["arm"].unique()
         return str(max(arms, key=lambda a: len(results.parameters(a).items() & seeds.items())))
@@ -242,7 +249,5 @@ class Standings:
             found = self._estimates(limit.weights)
             if not limit.relative or control in found.modelled.index:
                 bound = limit.bound(found.draws[control] if limit.relative else 0)
-                # An exact score at the bound meets it, though the model blurs it a little.
-                slack = BLUR * np.ptp(found.modelled.clip(*found.modelled.quantile([0.25, 0.75])))
-                met = found.draws.le(bound + slack + 1e-8 * abs(bound), axis=0).mean()
+                met = found.draws.le(bound + found.blur, axis=0).mean()
         return met.reindex(self.arms, fill_value=UNMEASURED)

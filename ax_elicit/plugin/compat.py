@@ -268,7 +268,11 @@ def _recommend_by_our_model() -> None:
         plain = use_model_predictions and optimization_config is None and trial_indices is None
         ours = plain and KEY in experiment._properties
         return (ours and _late("ax_elicit.plugin.nodes", "best_trial", experiment)) or find(
-            experiment, generation_strategy, optimization_config, trial_indices, use_model_predictions
+            experiment,
+            generation_strategy,
+            optimization_config,
+            trial_indices,
+            use_model_predictions,
         )
 
     BestPointMixin._get_best_trial = staticmethod(find_ours)  # type: ignore[method-assign]

@@ -194,7 +194,11 @@ def best_trial(experiment: Experiment) -> tuple[int, Arm, TModelPredictArm] | No
     best = standings.best(1)
     found = {m: p for m in results.observed if (p := standings.prediction(best.arm_name, m))}
     means, variances = {m: p[0] for m, p in found.items()}, {m: {m: p[1]} for m, p in found.items()}
-    return (best.trial_indices[-1], best.parameters, (means, variances)) if best.feasible >= LIKELY else None
+    return (
+        (best.trial_indices[-1], best.parameters, (means, variances))
+        if best.feasible >= LIKELY
+        else None
+    )
 
 
 def _untried_control(experiment: Experiment, history: History) -> Arm | None:

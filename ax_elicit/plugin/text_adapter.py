@@ -101,7 +101,9 @@ class TextArmAdapter(ResultsAdapter):
         }
 
     def predict(
-        self, observation_features: list[ObservationFeatures], use_posterior_predictive: bool = False
+        self,
+        observation_features: list[ObservationFeatures],
+        use_posterior_predictive: bool = False,
     ) -> TModelPredict:
         """The GP's prediction, or for an arm with results the estimate that `best` goes by."""
         means, covariances = super().predict(observation_features, use_posterior_predictive)

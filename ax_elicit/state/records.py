@@ -163,6 +163,7 @@ class StoredSetup(Record):
     client: Literal["Client", "AxClient"]
     model: str | None
     llm_settings: dict[str, Any]
+    taken_over: int = 0
 
 
 Entry = Spent | Rated | Judged | Round | Plan
