@@ -9,10 +9,16 @@ import pandas as pd
 from scipy import special
 
 from ax_elicit.models.scores import estimate
+from ax_elicit.models.similarity import similarity
 from benchmarks.runner import run_all
 from benchmarks.summary import interval, show
 
-CONTROL = "control"
+CONTROL = "our newsletter"
+#: Texts resemble each other in wording, which may mislead the model: their scores do not.
+WORDS = [
+    *("our", "new", "boots", "autumn", "save", "today", "warm", "coats", "for", "you", "last"),
+    *("chance", "ready", "winter", "picks", "sale", "gear", "now", "free", "shipping"),
+]
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class World:
     Attributes:
         sizes: The range of the sample sizes, which are log-uniform. Without it, scores are normal.
         spread, drift: How much texts and weeks differ, in log odds or in units of the noise.
+        progress: By how many times `spread` each week's texts are better than the last week's.
         control: Whether the control runs every week, or only in the first.
         outliers: The share of normal scores that are off by 20 to 500 times the noise.
     """
@@ -29,6 +36,7 @@ class World:
     sizes: tuple[int, int] | None = None
     spread: float = 0.2
     drift: float = 0.0
+    progress: float = 0.0
     weeks: int = 4
     texts: int = 4
     control: bool = True
@@ -43,6 +51,7 @@ WORLDS = {
     "counts of 100,000": World((100_000, 100_000), spread=0.02, drift=0.3),
     "counts of 10 to 100,000, no drift": World((10, 100_000), weeks=1, texts=12),
     "counts of 10 to 100,000": World((10, 100_000), drift=0.3),
+    "later texts are better": World((300, 3000), drift=0.3, progress=0.5),
     "no repeated control": World((1000, 10_000), drift=0.3, control=False),
     "one send a week": World((100, 10_000), drift=0.2, weeks=12, texts=1, control=False),
     "scores with errors": World(spread=1, drift=2, sem=True),
@@ -57,11 +66,14 @@ def experiment(
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Shuffled results, and each text's true score in an average week."""
     weeks = rng.normal(0, world.drift, world.weeks)
-    runs = [(f"text {w}.{i}", w) for w in range(world.weeks) for i in range(world.texts)]
+    runs = [
+        (" ".join(rng.choice(WORDS, 6)), w) for w in range(world.weeks) for _ in range(world.texts)
+    ]
     runs += [(CONTROL, w) for w in range(world.weeks if world.control else 1)]
     rows = pd.DataFrame(runs * world.repeats, columns=["arm", "period"])
     arms = rows["arm"].unique()
-    true = pd.Series(rng.normal(0, 0 if null else world.spread, len(arms)), index=arms)
+    first = rows.groupby("arm")["period"].min()[arms]
+    true = (world.progress * first + rng.normal(size=len(arms))) * (0 if null else world.spread)
     level = rows["arm"].map(true).to_numpy() + (weeks - weeks.mean())[rows["period"]]
     if world.sizes:
         base = special.logit(rng.uniform(0.05, 0.4))
@@ -87,7 +99,7 @@ def simulate(world: str, null: bool, seed: int) -> dict:
     """One experiment. Under the `null`, all texts are equally good. Rates are in points."""
     rng = np.random.default_rng([seed, null, zlib.crc32(world.encode())])
     rows, true = experiment(WORLDS[world], null, rng)
-    found = estimate(rows, CONTROL)
+    found = estimate(rows, CONTROL, lambda texts: [similarity(texts)])
     pick = found.modelled.idxmax()
     scale = 100 if WORLDS[world].sizes else 1
     low, high = scale * np.quantile(found.lift(pick, CONTROL), [0.025, 0.975])
@@ -101,7 +113,7 @@ def simulate(world: str, null: bool, seed: int) -> dict:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seeds", type=int, default=400)
+    parser.add_argument("--seeds", type=int, default=500)
     parser.add_argument("--first-seed", type=int, default=1000, help="lower ones chose the design")
 
 

@@ -177,7 +177,9 @@ def test_the_gp_sees_the_best_of_many_arms_and_past_the_limit_nothing_is_fitted(
     monkeypatch.setattr(results_module, "REPRESENTATIVES", 8)
     client = told(llm, [(f"Text {i}", i * 7 % 20) for i in range(20)], "Text 0")
     ask(client, 1)
-    fitted = [o.data.means[0] for o in client._generation_strategy.adapter.get_training_data()]
+    fitted = client._generation_strategy.adapter.get_training_data().observation_data[
+        "mean", "score"
+    ]
     assert {0, 16, 17, 18, 19} < set(fitted)
     assert len(fitted) <= 9
     monkeypatch.setattr(reading, "MAX_TRIALS", 19)
@@ -198,15 +200,15 @@ def report(tmp_path, source, *options):
 @pytest.mark.parametrize(
     ("name", "options", "winner", "words"),
     [
-        ("weekly_drift.csv", ["--successes-column", "Opens"], WINNER, "a Date when scores were"),
+        ("weekly_drift.csv", ["--successes-column", "Opens"], WINNER, "a period when scores were"),
         ("tiny_sample.csv", [], "New boots are in", "100%, but it rests on only 2 trials"),
         ("latency_outlier.csv", ["--minimize"], "Be brief", "minimize score"),
         ("percent_and_counts.csv", [], "Ten soups for cold nights", "1.2%"),
         ("percent_without_sign.csv", [], "Spring bulbs are here", "0.75%"),
-        ("ads_totals.csv", [], "Bike repair today", "more Impr. each"),
+        ("ads_totals.csv", [], "Bike repair today", "maximize Clicks out of Impr."),
         ("ads_totals_utf16.csv", [], "Bike repair today", "Texts with results: 2 of 2"),
         ("ads_dashes_utf16.csv", [], "Bike repair today", "Texts with results: 2 of 3"),
-        ("klaviyo_variations.csv", [], KETTLE, "Each Campaign Name had only one text"),
+        ("klaviyo_variations.csv", [], KETTLE, "Each period had only one text"),
         ("optuna_states.csv", [], "Be brief.", "Texts with results: 2 of 2"),
         ("many_rows_few_texts.csv", [], None, "Texts with results: 12 of 12"),
         ("stale_dimension.xlsx", [], "Offer number 9", "Texts with results: 10 of 10"),

@@ -6,7 +6,7 @@ import pytest
 
 import ax_elicit
 from ax_elicit import ElicitWarning, Text
-from ax_elicit.analysis.progress import Verdict
+from ax_elicit.analysis import Verdict
 from ax_elicit.writing.judge import LocalJudge, Verdicts
 from ax_elicit.writing.rules import Rules
 from benchmarks.simulated import long_prompt

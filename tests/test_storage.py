@@ -147,6 +147,18 @@ def test_sql(server, by_name, monkeypatch, url, kind, calls):
     assert len(json.dumps(reduced._properties)) < 2**16  # MySQL's TEXT
 
 
+@pytest.mark.parametrize("kind", [Client, AxClient])
+def test_sql_keeps_counts_and_periods(by_name, url, kind):
+    if kind is Client:
+        client = configure(bare_client(storage=StorageConfig(url=url)), by_name)
+    else:
+        client = new_service(by_name, db=DBSettings(url=url))
+    for index in ask(client):
+        rates = {"score": ax_elicit.Rate(index, 30), "extra": ax_elicit.Rate(1, 3)}
+        ax_elicit.tell(client, index, ax_elicit.Result(rates, period=index % 2))
+    assert ax_elicit.best(ax_elicit.load(url)) == ax_elicit.best(client)
+
+
 def test_sql_keeps_a_takeover_and_the_spend_of_a_failed_round(server, url):
     old = ChoiceParameterConfig("prompt", [SEED, "File {ticket}"], "str", False)
     client = bare_client([old, TEMPERATURE], storage=StorageConfig(url=url))

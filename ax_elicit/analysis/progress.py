@@ -55,7 +55,7 @@ class Progress(RunAnalysis):
             )
         order = [label(when or "none") for when in df["period"].unique()]
         figure.update_xaxes(title=label(period), type="category", categoryarray=order)
-        subtitle = f"Scores as measured. They are compared within each {period}."
+        subtitle = "Scores as measured. They are compared within each period."
         return self._scores(findings, f"{findings.label} by {period}", subtitle, df, figure)
 
     def _by_trial(self, findings: Findings) -> AnalysisCard:

@@ -50,16 +50,16 @@ def _comparison(findings: Findings) -> str:
 
 
 def _confounding(findings: Findings) -> str | None:
-    standings, period = findings.standings, findings.words.period
+    standings = findings.standings
     texts = standings.measurements.groupby("period")["arm"].nunique()
     if len(texts) > 1 and texts.max() == 1 < len(standings.arms):
         return (
-            f"Each {period} had only one {findings.noun}, so a good {findings.noun} cannot be told "
-            f"from a good {period}, and the intervals are wide."
+            f"Each period had only one {findings.noun}, so a good {findings.noun} cannot be told "
+            f"from a good period, and the intervals are wide."
         )
     if not standings.estimates.are_linked(standings.winner, standings.baseline):
         return (
-            f"The two never ran in the same {period}, so the lift assumes that each {period} had "
+            f"The two never ran in the same period, so the lift assumes that each period had "
             f"about equally good {findings.noun}s."
         )
     return None
@@ -95,7 +95,7 @@ def _upset(findings: Findings) -> str | None:
         if found.glitches[[top, winner]].any():
             reason = "it leads only because of an outlier"
         elif standings.measurements["period"].nunique() > 1:
-            reason = f"it ran in a {words.period} when scores were better in general"
+            reason = "it ran in a period when scores were better in general"
         else:
             reason = "its more precise results are worse"
     elif table.at[top, "samples"] < table.at[winner, "samples"]:

@@ -70,7 +70,11 @@ def complete(client: AnyClient, index: int, evaluation: Evaluation) -> None:
     if evaluation.error is not None and isinstance(client, Client):
         client.mark_trial_failed(index, evaluation.error)
         return
-    trial = experiment_of(client).trials[index]
+    experiment = experiment_of(client)
+    trial, new = experiment.trials[index], evaluation.metrics.keys() - experiment.metrics.keys()
+    if new and not isinstance(client, Client):  # which tracks them by itself
+        client.add_tracking_metrics(sorted(new))
+        Internals(client).save_experiment()
     if evaluation.sizes or evaluation.period is not None:  # Ax stores these with the trial
         trial.update_run_metadata({DETAILS: _dumped([evaluation])})
     data = {k: m if sem is None else (m, sem) for k, (m, sem) in evaluation.metrics.items()}
