@@ -53,7 +53,7 @@ WORLDS = {
     "counts of 10 to 100,000": World((10, 100_000), drift=0.3),
     "later texts are better": World((300, 3000), drift=0.3, progress=0.5),
     "no repeated control": World((1000, 10_000), drift=0.3, control=False),
-    "one send a week": World((100, 10_000), drift=0.2, weeks=12, texts=1, control=False),
+    "one send a week": World((10, 100_000), drift=0.2, weeks=12, texts=1, control=False),
     "scores with errors": World(spread=1, drift=2, sem=True),
     "scores without errors": World(spread=1, drift=2),
     "outliers": World(spread=1, weeks=1, texts=10, repeats=4, outliers=0.05),

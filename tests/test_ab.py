@@ -91,6 +91,15 @@ def test_the_verdict_says_what_to_do(llm, opens, advice):
     assert (ax_elicit.best(client).samples_needed or 0) > 10_000 or opens != 545
 
 
+def test_the_verdict_says_why_the_highest_score_lost(llm):
+    steady = [(text, score + i / 100) for text, score in [("A", 1), ("B", 2)] for i in range(4)]
+    assert "only because of an outlier" in verdict(told(llm, [*steady, ("A", 600)]))
+    counts = [(str(n), Rate(n, 10_000)) for n in (500, 600, 510)]
+    assert "only 20 samples, so its lead is probably luck" in verdict(
+        told(llm, [*counts, ("Few", Rate(2, 20))])
+    )
+
+
 def test_one_send_a_week_names_no_winner(llm):
     opens = [2000, 2200, 2100, 2500, 1900]
     client = told(llm, [(f"Text {n}", Result(Rate(n, 10_000), period=n)) for n in opens])
@@ -208,7 +217,7 @@ def report(tmp_path, source, *options):
         ("ads_totals.csv", [], "Bike repair today", "maximize Clicks out of Impr."),
         ("ads_totals_utf16.csv", [], "Bike repair today", "Texts with results: 2 of 2"),
         ("ads_dashes_utf16.csv", [], "Bike repair today", "Texts with results: 2 of 3"),
-        ("klaviyo_variations.csv", [], KETTLE, "Each period had only one text"),
+        ("klaviyo_variations.csv", [], KETTLE, "cannot be told from a good period"),
         ("optuna_states.csv", [], "Be brief.", "Texts with results: 2 of 2"),
         ("many_rows_few_texts.csv", [], None, "Texts with results: 12 of 12"),
         ("stale_dimension.xlsx", [], "Offer number 9", "Texts with results: 10 of 10"),

@@ -63,7 +63,7 @@ def test_lineage_and_diff(llm):
     diff, winner = cards["BestDiff"].df, ax_elicit.best(client).parameters["prompt"]
     assert "".join(diff.query("change != 'removed'")["text"]) == winner
     assert "".join(diff.query("change != 'added'")["text"]).split() == SEED.split()
-    assert "beats the first seed" in cards["Verdict"].subtitle
+    assert "beats the original text" in cards["Verdict"].subtitle
 
 
 def test_noise_is_called_noise(llm):
@@ -84,7 +84,7 @@ def test_a_report_can_be_made_at_every_stage(llm, tmp_path):
         assert len(cards_of(client, "cost")) == 8
     page = (tmp_path / "report.html").read_text()
     assert all(
-        title in page for title in ("best arm for cost", "best arm for score", "matters in tool")
+        title in page for title in ("best text for cost", "best text for score", "matters in tool")
     )
 
 

@@ -50,6 +50,7 @@ def test_ax_still_has_every_private_name_where_we_expect_it(llm):
         (compat.ExternalGenerationNode, "_gen _fitted_adapter"),
         (stock._experiment.trials[0].generator_runs[0], "_fit_time _generation_node_name"),
         (stock._experiment.trials[0].generator_runs[0], "_candidate_metadata_by_arm_signature"),
+        (compat.BestPointMixin, "_get_best_trial"),
         (compat.TorchAdapter, "_set_status_quo"),
         (strategy.adapter, "_training_data"),
         (

@@ -135,7 +135,7 @@ def test_a_scalarized_objective_with_tracking_metrics_and_some_standard_errors(l
     client = new_client(llm, objective="score - 3 * cost")
     arms = play(client, 4, evaluate=measure)
     tell(client, arms[3], measure(arms[3]))
-    assert fitted_trials(client) == list(range(21))
+    assert fitted_trials(client) == [0, 1, 2, *range(4, 21)]  # a repeat is pooled with the first
     assert set(client.predict([arms[0]])[0]) == {"score", "cost", "length"}
     assert traits(ax_elicit.best(client).parameters["prompt"])["politely"] < 0.3
 
@@ -324,10 +324,8 @@ def test_reading_is_right_and_asks_nothing_of_the_llm(llm, tmp_path, loaded):
         client = ax_elicit.load(tmp_path / "run.json", llm=llm)
     spent = len(llm.requests)
     true = pd.Series(map(score, texts_of(arms)))
-    low, high = true.quantile([0.25, 0.75])
-    clipped = true.clip(lower=low - 1.5 * (high - low))  # Ax's winsorization
     predicted = [p["score"][0] for p in client.predict(list(arms.values()))]
-    assert predicted == pytest.approx(list(clipped), abs=0.2)
+    assert predicted == pytest.approx(list(true), abs=0.2)
     assert len(cross_validate(client._generation_strategy.adapter)) == 20
     assert len(cross_validate(client._generation_strategy.adapter, folds=2)) == 20
     parameters, _, index, _ = client.get_best_parameterization()

@@ -38,7 +38,8 @@ assert not heavy, heavy
 
 def test_the_command_line_repeats_the_librarys_values():
     assert options.EXAMPLE_MODEL == EXAMPLE_MODEL
-    assert {*options.METHODS, "llambo"} == set(METHODS)
+    ours = {name for name, kind in METHODS.items() if kind.__module__.startswith("ax_elicit.")}
+    assert {*options.METHODS, "llambo"} == ours
     for name, value in options.LLM_DEFAULTS.items():
         assert getattr(LLM("any"), name) == value
 

@@ -67,6 +67,12 @@ def test_time_outs_that_recur_count():
     assert found.modelled["a"] > 100
 
 
+def test_a_text_with_only_outliers_is_uncertain():
+    found = estimate(results([1, 1.1, 2, 2.1, 1.5, 1.6, 1.2, 1.3, -600, 500], "aabbccddee"))
+    assert found.modelled.idxmax() == "b"
+    assert found.draws["e"].std() > 3 * found.draws["b"].std()
+
+
 def test_a_lone_outlier_is_neither_flattered_nor_certain():
     found = estimate(results([2, 1.9, 1.1, 2.2, 1.6, 2.4, 1.8, 600]))
     assert found.modelled.idxmin() == "c"

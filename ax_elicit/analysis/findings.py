@@ -103,7 +103,7 @@ class Findings:
         return f"“{text[:QUOTED]}…” (number {trial})"
 
     def samples(self, count: float, adjective: str = "") -> str:
-        noun = self.words.samples if self.standings.counted else "result" + "s" * (count != 1)
+        noun = self.words.samples if self.standings.counted else "result" + "s" * int(count != 1)
         return f"{count:,.0f} {adjective}{noun}"
 
     def observed(self, by: list[str]) -> pd.Series:

@@ -51,11 +51,11 @@ def _comparison(findings: Findings) -> str:
 
 def _confounding(findings: Findings) -> str | None:
     standings = findings.standings
-    texts = standings.measurements.groupby("period")["arm"].nunique()
-    if len(texts) > 1 and texts.max() == 1 < len(standings.arms):
+    names = {standings.baseline: findings.baseline_name, standings.winner: "the winner"}
+    if alone := [name for arm, name in names.items() if arm in standings.estimates.alone]:
         return (
-            f"Each period had only one {findings.noun}, so a good {findings.noun} cannot be told "
-            f"from a good period, and the intervals are wide."
+            f"No other {findings.noun} ran in the same period as {alone[-1]}, so a good "
+            f"{findings.noun} cannot be told from a good period, and the intervals are wide."
         )
     if not standings.estimates.are_linked(standings.winner, standings.baseline):
         return (

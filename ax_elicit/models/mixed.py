@@ -5,6 +5,7 @@ The values are those of cells. A cell pools the results of one arm in one period
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,7 +182,7 @@ class Model:
             float(np.sqrt(np.sum(1 / of_periods))) / self._periods,
         )
 
-    def _links(self, values: Array) -> Array:
+    def _links(self, values: Array) -> Any:
         """The cells' values as an `a x p` matrix, which is sparse if that saves memory."""
         shape = (len(self.apart), self._periods)
         if self._periods > 2 * len(self.apart) + 1000:

@@ -52,7 +52,7 @@ def screen(y: pd.Series, variance: pd.Series, arm: pd.Series, period: pd.Series)
     )
     alike = far.groupby([arm, residual > 0]).transform("sum")
     repeats = y.groupby(arm).transform("size")
-    habit = far & (alike > 1) & (alike > HABIT * repeats)
+    habit = far & (alike > 1) & (alike > HABIT * repeats) | far.groupby(arm).transform("all")
     glitches = far & ~habit
     erratic = (residual**2).where(habit, 0.0).groupby(arm).transform("mean")
 
