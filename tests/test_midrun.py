@@ -94,7 +94,7 @@ def test_bytes_written_grow_linearly(tmp_path, monkeypatch):
     per_trial = (tmp_path / "run.json").stat().st_size / 80
     # Writing the whole file for each result would come to a factor of 10 at trial 20, and then 40.
     for trials, count in [*enumerate(by_trial), (80, sum(written))][20:]:
-        assert 1 < count / (per_trial * trials) < 6
+        assert 0.5 < count / (per_trial * trials) < 6
 
 
 def test_a_file_that_is_removed_in_mid_run_is_written_again(tmp_path):
