@@ -1,8 +1,8 @@
 """GEPA, the real package, with the same LLM and the same budget of evaluations."""
 
 from collections.abc import Callable
+from typing import Any
 
-from ax.api.client import Client
 from gepa.optimize_anything import (
     EngineConfig,
     GEPAConfig,
@@ -11,72 +11,56 @@ from gepa.optimize_anything import (
     optimize_anything,
 )
 
-from ax_elicit.llm import Reply, Request, template
-from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.run import Run
-
-RELAY = template('{{ prompt }}\n\nReply with JSON only: {"improved_version": "..."}')
-
-
-class Version(Reply):
-    improved_version: str
-
 
 class Silent:
     def log(self, message: str) -> None:
         pass
 
 
-def continue_with_gepa(
-    client: Client,
-    scores: dict[str, float],
-    evaluate: Callable[[str], float],
-    trials: int,
+def run_gepa(
+    start: str,
+    evaluate: Callable[[str], tuple[float, dict[str, Any]]],
+    ask: Callable[[str], str],
+    *,
+    objective: str,
+    background: str,
+    is_done: Callable[[], bool],
+    proposals: int,
     seed: int,
 ) -> None:
-    """Start from the best of the first batch, as GEPA takes one seed. Repeats cost it nothing."""
-    run = Run.of(experiment_of(client))
-    (name,) = run.setup.texts
-    limit, asked, failures = run.rules(name).max_chars, [], []
+    """Improve one text until `is_done`, or for that many `proposals`.
+
+    Args:
+        evaluate: Gives a text's score, and what else the LLM is to see of the result.
+        ask: Gives the LLM's reply to a prompt.
+    """
+    asked, failures = [], []
 
     def reflect(prompt: str) -> str:
         asked.append(prompt)
-        request = Request(
-            "reflect",
-            RELAY,
-            Version,
-            {"prompt": prompt},
-            sample=len(asked),
-            reply_tokens=limit // 2,
-            tries=1,
-        )
         try:
-            (reply,) = run.caller.ask([request])
+            return ask(prompt)
         except Exception as error:  # GEPA would swallow it
             failures.append(error)
             raise
-        if isinstance(reply, Exception):
-            raise reply
-        return f"```\n{reply.improved_version}\n```"
 
-    def evaluator(text: str):
-        if text not in scores:
-            scores[text] = evaluate(text)
-        return scores[text], {"scores": {"score": scores[text]}}
+    def evaluator(text: str) -> tuple[float, dict[str, Any]]:
+        score, notes = evaluate(text)
+        return score, {"scores": {"score": score}, **notes}  # its LLM sees no score otherwise
 
     optimize_anything(
-        max(scores, key=scores.get),
+        start,
         evaluator=evaluator,
-        objective=f"{run.setup.task} Write {run.setup.texts[name].description or name}.",
-        background=f"Stay within {limit} characters.",
+        objective=objective,
+        background=background,
         config=GEPAConfig(
             engine=EngineConfig(
-                seed=seed, max_candidate_proposals=2 * trials, cache_evaluation=True, parallel=False
+                seed=seed, max_candidate_proposals=proposals, cache_evaluation=True, parallel=False
             ),
             reflection=ReflectionConfig(reflection_lm=reflect),
             tracking=TrackingConfig(logger=Silent()),
-            stop_callbacks=lambda state: len(scores) >= trials or bool(failures),
+            stop_callbacks=lambda state: is_done() or bool(failures),
         ),
     )
-    if failures or not asked:
+    if failures or not (asked or is_done()):
         raise RuntimeError("GEPA did not run.") from next(iter(failures), None)

@@ -4,14 +4,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 from ax.api.client import Client
 
 import ax_elicit
 from ax_elicit import LLM, Text
+from ax_elicit.llm import Reply, Request, template
 from ax_elicit.methods import Elicit, Paper
+from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.run import Run
 from benchmarks import diagnostics
+from benchmarks.gepa_peer import run_gepa
 
 BATCH = 5
 PEERS = ["ape", "opro", "promptbreeder", "textgrad", "gepa", "paper"]
@@ -27,6 +32,11 @@ ABLATIONS = {
     "paper-independent": Paper(rating_batch=1),
 }
 NAMES = ["elicit", *PEERS, *ABLATIONS]
+REFLECT = template('{{ prompt }}\n\nReply with JSON only: {"improved_version": "..."}')
+
+
+class Version(Reply):
+    improved_version: str
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,46 @@ def new_client(task: str, text: Text, llm: LLM, seed: int, method="elicit") -> C
 def first_batch(problem: Problem, llm: LLM, seed: int) -> list[str]:
     trials = new_client(problem.task, problem.text, llm, seed).get_next_trials(BATCH)
     return [parameters[problem.text.name] for parameters in trials.values()]
+
+
+def continue_with_gepa(
+    client: Client,
+    scores: dict[str, float],
+    evaluate: Callable[[str], float],
+    trials: int,
+    seed: int,
+) -> None:
+    """Start from the best of the first batch, as GEPA takes one seed. Repeats cost it nothing.
+
+    Its requests go through the client's own connection, so that the embedded writer can serve it.
+    """
+    run = Run.of(experiment_of(client))
+    (name,) = run.setup.texts
+    limit, samples = run.rules(name).max_chars, count(1)
+
+    def ask(prompt: str) -> str:
+        settings = {"sample": next(samples), "reply_tokens": limit // 2, "tries": 1}
+        request = Request("reflect", REFLECT, Version, {"prompt": prompt}, **settings)
+        (reply,) = run.caller.ask([request])
+        if isinstance(reply, Exception):
+            return f"```\n{max(scores, key=scores.get)}\n```"  # a repeat, which GEPA discards
+        return f"```\n{reply.improved_version}\n```"
+
+    def score(text: str) -> tuple[float, dict]:
+        if text not in scores:
+            scores[text] = evaluate(text)
+        return scores[text], {}
+
+    run_gepa(
+        max(scores, key=scores.get),
+        score,
+        ask,
+        objective=f"{run.setup.task} Write {run.setup.texts[name].description or name}.",
+        background=f"Stay within {limit} characters.",
+        is_done=lambda: len(scores) >= trials,
+        proposals=2 * trials,
+        seed=seed,
+    )
 
 
 def search(
@@ -78,8 +128,6 @@ def search(
     except ax_elicit.NoValidTextError as error:  # the method keeps what it has found
         stopped = str(error)
     if method == "gepa":
-        from benchmarks.gepa_peer import continue_with_gepa
-
         continue_with_gepa(client, dict(zip(texts, scores, strict=True)), evaluate, trials, seed)
     seconds = time.monotonic() - started - sum(evaluating)
     usage, found = ax_elicit.usage(client), {}
