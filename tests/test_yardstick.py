@@ -24,7 +24,7 @@ from benchmarks.yardstick.families import Brief, brief_of
 from benchmarks.yardstick.problems import VARIANTS, Problem
 from benchmarks.yardstick.runs import Contender, Run
 from benchmarks.yardstick.with_gepa import arm_of, continue_with_gepa
-from tests.server import KEY, MODELS
+from tests.server import KEY, MODELS, Say, schema_of
 
 INTENTS = ["balance", "transfer", "fraud", "interest", "bills", "checks"]
 #: Longer texts score higher, and have more of the side effect.
@@ -234,7 +234,9 @@ def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, ca
     command = [*command.split(), "--methods", "elicit", "opro@1", "gepa"]
     queues = [Path(f"relay/{name}.tune-0.plain") for name in ("first", "opro@1", "gepa", "elicit")]
     with driving(command) as driver:
-        answered = serve(queues[0], driver) + serve(queues[1], driver, calls=2)
+        answered = serve(queues[0], driver)
+        openings = len(answered)
+        answered += serve(queues[1], driver, calls=2)
     assert not json.loads(Path("out/opro@1/tune-0.plain.json").read_text())["done"]
     for queue in queues:
         (queue / "RELAY.md").unlink()  # so that `serve` waits for the next driver
@@ -245,7 +247,7 @@ def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, ca
     assert len(answered) == len(set(answered))
     runs = report.read_runs(Path("out"), ["tune-0", "tune-1"]).set_index(["method", "instance"])
     assert runs["evaluations"].map(len).tolist() == [7] * 6
-    assert runs["requests"].sum() == len(answered) - 2 * 2  # less the two shared openings
+    assert runs["requests"].sum() == len(answered) - openings
     gepa, opro = (runs["evaluations"][name, "tune-0"][:5] for name in ("gepa", "opro@1"))
     assert gepa == opro
     main(["yardstick", "report", "tune:0-1", "--results", "out", "--against", "gepa"])
@@ -253,13 +255,21 @@ def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, ca
     assert Path("runs/yardstick.png").exists()
 
 
-def test_a_hosted_model_serves_a_run(data, no_models, server, monkeypatch):
+def test_a_hosted_model_serves_a_baseline_and_gepa(data, no_models, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     command = f"yardstick run tune:0 --data {data} --results out --llm {MODELS['openai']}"
-    main([*command.split(), "--trials", "6", "--methods", "opro"])
-    (run,) = report.read_runs(Path("out"), ["tune-0"]).itertuples()
-    assert (len(run.evaluations), run.requests) == (6, 2)
+    free = {"properties": {"anything": {}}}  # GEPA sends no schema
+    monkeypatch.setattr(
+        "tests.server.schema_of",
+        lambda body, text: schema_of(body, text) if "response_format" in body else free,
+    )
+    server.behave = lambda call: Say("```\nBalances.\n```") if call.kind == "relay" else None
+    main([*command.split(), "--trials", "6", "--methods", "opro", "gepa"])
+    gepa, opro = report.read_runs(Path("out"), ["tune-0"]).itertuples()
+    assert (gepa.evaluations[5]["arm"], gepa.requests) == ({"text": "Balances."}, 1)
+    assert len(opro.evaluations) == 6
+    assert opro.tokens > 0
 
 
 def test_the_report_normalizes_and_gives_only_peers_the_better_chooser():

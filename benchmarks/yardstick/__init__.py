@@ -7,12 +7,12 @@ from pathlib import Path
 from benchmarks.yardstick.driver import Driver, Job
 from benchmarks.yardstick.families import CYCLE, brief_of
 from benchmarks.yardstick.problems import BATCH, VARIANTS, Problem
-from benchmarks.yardstick.report import read_runs, report
+from benchmarks.yardstick.report import print_report, read_runs
 from benchmarks.yardstick.runs import Contender
 
 RESULTS = Path(__file__).parents[1] / "results" / "yardstick"
-#: Relayed runs mostly wait, so memory is their limit. Other runs meet rate limits or share cores.
-RELAY_WORKERS, WORKERS = 60, 2
+#: Relayed runs mostly wait, but take 200 MB each. Other runs meet rate limits or share cores.
+RELAY_WORKERS, WORKERS = 48, 2
 
 
 def instances(span: str) -> list[str]:
@@ -46,7 +46,8 @@ def main(options: argparse.Namespace) -> None:
         runs = read_runs(options.results, names)
         if runs.empty:
             raise SystemExit(f"{options.results} holds no finished run on these instances.")
-        report(runs, [method.name for method in options.methods], options.against, options.reach)
+        methods = [method.name for method in options.methods]
+        print_report(runs, methods, options.against, options.reach)
         return
     if not options.methods or options.trials < BATCH:
         raise SystemExit(f"A run needs --methods, and --trials of at least {BATCH}.")

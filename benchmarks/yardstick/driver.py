@@ -134,7 +134,8 @@ class Driver:
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
 
     def _is_done(self, job: Job) -> bool:
-        return self._record(job).get("done", False)
+        record = self._record(job)
+        return record.get("done", False) and record.get("trials", self._trials) >= self._trials
 
     def _llm_of(self, job: Job, queue: str) -> ax_elicit.LLM:
         if self._relay:

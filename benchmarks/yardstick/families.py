@@ -121,7 +121,8 @@ def audience(data: Path, series: str, turn: int) -> Brief:
 
     return Brief(
         task=f"Get the users of our {app} app to open a push notification. We do not know what "
-        "this audience likes or dislikes. Any common marketing angle or offer is allowed.",
+        "this audience likes or dislikes. Any angle is allowed, and so is mention of our current "
+        "discount or prize draw.",
         role="the push notification",
         seed=f"Open the {app} app.",
         max_chars=140,

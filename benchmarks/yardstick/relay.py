@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import re
 import shutil
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
+from string import digits
 from typing import Any
 
 from ax.core.llm_provider import LLMMessage
@@ -69,11 +68,10 @@ def shown(text: str, schema: dict[str, Any] | None) -> str:
 def form(schema: dict[str, Any]) -> str:
     """A schema in a few characters, such as `{"text_1".."text_9": [number 0..1 x3]}`."""
     if "properties" in schema:
-        fields = [(key, form(value)) for key, value in schema["properties"].items()]
-        parts = []
-        for (_, shape), alike in groupby(fields, lambda f: (re.sub(r"\d+$", "", f[0]), f[1])):
-            first, *rest = (f'"{key}"' for key, _ in alike)
-            parts.append(f"{'..'.join([first, *rest[-1:]])}: {shape}")
+        alike: dict[tuple[str, str], list[str]] = {}
+        for key, value in schema["properties"].items():
+            alike.setdefault((key.rstrip(digits), form(value)), []).append(f'"{key}"')
+        parts = [f"{'..'.join([k[0], *k[1:][-1:]])}: {shape}" for (_, shape), k in alike.items()]
         return f"{{{', '.join(parts)}}}"
     if "items" in schema:
         counts = dict.fromkeys([schema.get("minItems", 0), schema.get("maxItems", "")])

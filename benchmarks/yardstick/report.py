@@ -77,7 +77,9 @@ def to_reach(own: pd.DataFrame, peer: pd.DataFrame) -> str:
     return "{} ({} to {})".format(*counts)
 
 
-def report(runs: pd.DataFrame, methods: Sequence[str], against: str, reach: Sequence[str]) -> None:
+def print_report(
+    runs: pd.DataFrame, methods: Sequence[str], against: str, reach: Sequence[str]
+) -> None:
     """Print each variant's tables, then those of the hard variants together, and plot."""
     curves, naive = shipped(runs)
     runs = runs.set_index(KEYS).sort_index()
