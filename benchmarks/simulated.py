@@ -126,7 +126,11 @@ class SimulatedLLM:
 
     def write(self, text: str, properties: dict, rng: random.Random) -> dict:
         texts = [self.draft(text, rng) for _ in range(properties["texts"]["minItems"])]
-        return dict.fromkeys(properties, "A note.") | {"texts": texts}
+        reply = dict.fromkeys(properties, "A note.") | {"texts": texts}
+        if "settings" in properties:
+            wanted = properties["settings"] | {"minItems": len(texts)}
+            reply["settings"] = self.sample(text, {"configurations": wanted}, rng)["configurations"]
+        return reply
 
     def draft(self, text: str, rng: random.Random) -> str | dict:
         fields = fields_of(text)

@@ -19,7 +19,6 @@ from ax_elicit import ElicitError, WarmStartNode
 from ax_elicit.core.ordinary import Dimension
 from ax_elicit.errors import ElicitWarning
 from ax_elicit.methods import LLAMBO, Elicit
-from ax_elicit.methods.llambo import problem
 from ax_elicit.methods.llambo.surrogate import by_expected_improvement
 from tests.helpers import (
     MODEL,
@@ -159,8 +158,8 @@ def test_a_surrogate_with_no_valid_reply_does_not_stop_the_search(llm):
 
 
 def test_a_value_on_a_grid_need_not_have_its_rounding_error():
-    assert problem._read(Dimension("x", values=[0.1, 0.1 + 0.2]), 0.3) == 0.1 + 0.2
-    assert problem._read(Dimension("x", values=[0.0, 1.0]), True) is None
+    assert Dimension("x", values=[0.1, 0.1 + 0.2]).read(0.3) == 0.1 + 0.2
+    assert Dimension("x", values=[0.0, 1.0]).read(True) is None
 
 
 def test_requests_a_trial(llm):

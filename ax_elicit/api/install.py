@@ -30,6 +30,7 @@ def install(
     method: str | Method,
     batch_size: int,
     random_seed: int | None,
+    max_trials: int | None = None,
     client: Literal["Client", "AxClient"] = "Client",
 ) -> None:
     """Check everything, and only then change the experiment. See `ax_elicit.configure`."""
@@ -37,6 +38,8 @@ def install(
     require_count("batch_size", batch_size)
     if random_seed is not None:
         require_count("random_seed", random_seed, 0)
+    if max_trials is not None:
+        require_count("max_trials", max_trials)
     goal = read_goal(experiment)
     run = open_run(experiment) if has_run(experiment) else None
     earlier = run.setup if run else None
@@ -61,6 +64,7 @@ def install(
         inherited=inherited,
         method=method,
         batch_size=batch_size,
+        max_trials=max_trials,
         random_seed=random_seed,
         client=client,
         llm=llm,

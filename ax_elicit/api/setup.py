@@ -27,6 +27,7 @@ def configure(
     method: str | Method = "elicit",
     batch_size: int = 5,
     random_seed: int | None = None,
+    max_trials: int | None = None,
 ) -> None:
     """Have a `Client` or an `AxClient` optimize free text. From then on it is plain Ax.
 
@@ -39,11 +40,13 @@ def configure(
         llm: A litellm model name, `"local"`, an `LLM` or an Ax `LLMProvider`.
         texts: Each becomes a parameter, or takes over the string parameter of its name along with
             its trials. Texts configured earlier and not named here stay as they are.
-        method: `"elicit"`, `"paper"`, `"ape"`, `"opro"`, `"promptbreeder"`, `"textgrad"`,
-            `"llambo"` for an experiment without text, or that method's
-            settings from `ax_elicit.methods`.
+        method: `"elicit"`, `"paper"`, `"chat"`, `"ape"`, `"opro"`, `"promptbreeder"`,
+            `"textgrad"`, `"llambo"` for an experiment without text, or that method's settings
+            from `ax_elicit.methods`.
         batch_size: How many arms are planned together, and the size of the first batch.
         random_seed: Fixes every choice but the LLM's own.
+        max_trials: How many trials you plan in all, if you know. The LLM then explores while many
+            are left, and combines what worked toward the end. It stops nothing.
     """
     kind = clients.kind_of(client)
     install(
@@ -54,6 +57,7 @@ def configure(
         method=method,
         batch_size=batch_size,
         random_seed=random_seed,
+        max_trials=max_trials,
         client=kind,
     )
     clients.attach_strategy(client)
@@ -68,6 +72,7 @@ def strategy(
     method: str | Method = "elicit",
     batch_size: int = 5,
     random_seed: int | None = None,
+    max_trials: int | None = None,
 ) -> GenerationStrategy:
     """Set up a bare `Experiment` as `configure` does, and return a strategy for it."""
     if not isinstance(experiment, Experiment):
@@ -83,6 +88,7 @@ def strategy(
         method=method,
         batch_size=batch_size,
         random_seed=random_seed,
+        max_trials=max_trials,
     )
     return clients.new_strategy(experiment)
 

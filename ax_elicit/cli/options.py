@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # These repeat the library's values, which are slow to import. A test keeps them equal.
 EXAMPLE_MODEL = "openai/gpt-5.4-mini"
-METHODS = ("elicit", "paper", "ape", "opro", "promptbreeder", "textgrad")
+METHODS = ("elicit", "paper", "chat", "ape", "opro", "promptbreeder", "textgrad")
 LLM_DEFAULTS = {"temperature": 0.7, "timeout": 600.0, "concurrency": 8}
 
 

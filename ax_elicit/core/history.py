@@ -1,8 +1,9 @@
 """Everything that a method may know of an experiment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,14 @@ from numpy.typing import NDArray
 from ax_elicit.core.goal import Goal
 from ax_elicit.core.ordinary import Arm, Dimension
 from ax_elicit.core.results import Results
+from ax_elicit.writing import sections
 from ax_elicit.writing.brief import Example
 from ax_elicit.writing.rules import Rules
 from ax_elicit.writing.text import canonical
+
+#: A timeline is thinned to this many characters of text, which every hosted model can read.
+TIMELINE_CHARS = 60_000
+PENDING_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class History:
             that was abandoned or completed without data. A retest is in the model already.
         unscored: Those without results, whether or not any are expected.
         fixed: The values that the next arm must have.
+        budget: How many more trials the user has planned, if that is known.
     """
 
     results: Results
@@ -49,6 +56,7 @@ class History:
     unscored: Sequence[Arm]
     rejected: Sequence[Rejected]
     fixed: Arm
+    budget: int | None
 
     @property
     def goal(self) -> Goal:
@@ -104,6 +112,50 @@ class History:
             view = self.rules[name].view(texts[arm])
             examples.append(Example(texts[arm], view, results.summary(arm), settings, notes))
         return examples
+
+    def timeline(self, name: str, most: int) -> list[Example]:
+        """The arms with results in the order of their trials, each with what is known of its noise.
+
+        If they are more than `most`, or too long, the best and the latest are kept.
+        """
+        results, rules = self.results, self.rules[name]
+        texts = results.texts(name)
+        examples = dict(
+            zip(filter(texts.__contains__, results.ranked), self.examples(name), strict=True)
+        )
+        numbers = {arm: n for n, arm in enumerate(filter(examples.__contains__, texts), 1)}
+        errors = (results.sems**2).groupby("arm_name").sum(min_count=1) ** 0.5
+        tests = results.observed.groupby("arm_name").size()
+        kept, room = {}, TIMELINE_CHARS
+        for arm in dict.fromkeys(chain(*zip(reversed(examples), reversed(numbers), strict=True))):
+            view = sections.view(texts[arm], rules.original, sections.EDITED)
+            if kept and (len(kept) == most or len(view) > room):
+                break
+            room -= len(view)
+            notes: dict[str, object] = {"number": numbers[arm]}
+            known = (errors.loc[arm, list(examples[arm].results)] / tests[arm]).dropna()
+            notes |= {"se": {m: float(f"{e:.2g}") for m, e in known.items()}} if len(known) else {}
+            notes |= {"tests": int(tests[arm])} if tests[arm] > 1 else {}
+            # Of other texts, it is enough to see which arms share a value.
+            others = {
+                t: self.values(t).index(v) + 1
+                for t in self.rules
+                if t != name and (v := results.parameters(arm)[t]) in self.values(t)
+            }
+            notes |= {"versions_of_other_texts": others} if others else {}
+            kept[arm] = replace(examples[arm], view=view).noting(**notes)
+        return [kept[arm] for arm in numbers if arm in kept]
+
+    def outlook(self, name: str) -> dict[str, object]:
+        """The fields of `TIMELINE`."""
+        known, rules = self.results.sems.notna().any(axis=None), self.rules[name]
+        pending = dict.fromkeys(arm[name] for arm in self.pending[-PENDING_SHOWN:])
+        return {
+            "noise": ', and "se" is their standard error' if known else ", by an unknown amount",
+            "periods": bool(self.results.periods),
+            "pending": [sections.view(text, rules.original, sections.EDITED) for text in pending],
+            "budget": self.budget,
+        }
 
     def unit_settings(self, arms: Sequence[str]) -> NDArray[np.float64]:
         """The named arms' ordinary parameters as `len(arms) x d` points of the unit cube."""

@@ -43,6 +43,7 @@ class Setup:
     inherited: Mapping[str, tuple[str, ...]]
     method: SearchMethod
     batch_size: int
+    max_trials: int | None
     random_seed: int
     client: Literal["Client", "AxClient"]
     llm: LLM | None
@@ -66,6 +67,7 @@ class Setup:
             method=self.method.name,
             method_settings=self.method.stored_settings(),
             batch_size=self.batch_size,
+            max_trials=self.max_trials,
             random_seed=self.random_seed,
             client=self.client,
             model=llm.name if llm and plain else None,
@@ -84,6 +86,7 @@ class Setup:
             inherited={text.name: tuple(text.inherited) for text in stored.texts},
             method=method,
             batch_size=stored.batch_size,
+            max_trials=stored.max_trials,
             random_seed=stored.random_seed,
             client=stored.client,
             llm=LLM(stored.model, **settings) if stored.model and _is_plain(stored.model) else None,

@@ -4,6 +4,7 @@ from ax_elicit.core.context import Context
 from ax_elicit.core.history import History
 from ax_elicit.methods.base import METHODS, Method, register
 from ax_elicit.methods.baselines import APE, OPRO, PromptBreeder, TextGrad
+from ax_elicit.methods.chat import Chat
 from ax_elicit.methods.elicit import Elicit
 from ax_elicit.methods.llambo import LLAMBO
 from ax_elicit.methods.paper import Paper
@@ -16,6 +17,7 @@ __all__ = [
     "METHODS",
     "OPRO",
     "Candidate",
+    "Chat",
     "Context",
     "Elicit",
     "History",

@@ -102,6 +102,9 @@ def read_history(
         return [arm for s, arm in arms.items() if s not in scored and space.check_membership(arm)]
 
     texts = run.setup.texts
+    spent = sum(
+        not (t.status.is_abandoned or t.status.is_failed) for t in experiment.trials.values()
+    )
     return History(
         results=results,
         rules={name: run.rules(name, supplied_texts(experiment, name)) for name in texts},
@@ -115,6 +118,7 @@ def read_history(
         unscored=awaiting(tried),
         rejected=list(_rejected(experiment)),
         fixed=fixed or {},
+        budget=run.setup.max_trials and max(run.setup.max_trials - spent, 1),
     )
 
 

@@ -159,6 +159,7 @@ class StoredSetup(Record):
     method: str
     method_settings: dict[str, Any]
     batch_size: int
+    max_trials: int | None = None
     random_seed: int
     client: Literal["Client", "AxClient"]
     model: str | None

@@ -25,6 +25,25 @@ Texts tested so far, from worst to best:
 {% endif %}
 """
 
+#: Lists the `examples` of `History.timeline`, with the fields of `History.outlook`.
+TIMELINE = """
+The goal: {{ brief.goal | quote }}
+{% if examples %}
+
+Texts tested so far, in order. Results are noisy{{ noise }}.\
+{{ " What each period added to all its results has been taken off." if periods else "" }}
+{% for example in examples %}
+{{ example.shown() | quote }}
+{% endfor %}
+{% endif %}
+{% if pending %}
+Still being tested: {{ pending | quote }}
+{% endif %}
+{% if budget is not none %}
+Tests left, including those of your new texts: {{ budget }}
+{% endif %}
+"""
+
 
 @dataclass(frozen=True)
 class Brief:

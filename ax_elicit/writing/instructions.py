@@ -3,15 +3,8 @@
 from ax_elicit.llm import template
 from ax_elicit.writing.brief import BRIEF, RESULTS
 
-# What orders share comes first: providers and the local writer reuse a common prefix.
-WRITE = template(
-    BRIEF
-    + RESULTS
-    + """
-{% if order.context %}
-
-{{ order.context }}
-{% endif %}
+#: Ends every instruction that asks for texts: the rules, the order, and the form of the reply.
+WRITING = """\
 {% if vetoed %}
 
 The owner read these texts and refused to test them. Write nothing like them:
@@ -44,7 +37,8 @@ These attempts were rejected, so avoid their faults:
 {% endfor %}
 {% endif %}
 
-{% set notes %}{% for note in order.notes %}"{{ note }}": "...", {% endfor %}{% endset %}
+{% set notes %}{% for note in order.notes %}"{{ note }}": "...", {% endfor %}\
+{% for key, extra in order.extras.items() %}"{{ key }}": {{ extra.form }}, {% endfor %}{% endset %}
 {% set number = "1 new text" if count == 1 else count ~ " new texts that differ from each other" %}
 {% if sections %}
 Make {{ number }}, by editing a few sections. An edit replaces a whole section: repeat what should \
@@ -58,6 +52,18 @@ Write {{ number }}. Reply with JSON only: \
 (Independent attempt {{ variation }}.)
 {% endif %}
 """
+
+# What orders share comes first: providers and the local writer reuse a common prefix.
+WRITE = template(
+    BRIEF
+    + RESULTS
+    + """
+{% if order.context %}
+
+{{ order.context }}
+{% endif %}
+"""
+    + WRITING
 )
 
 # A small model follows worked examples, not explanations, and copies whatever texts it is shown.

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 #: A text with more characters than this is edited, not rewritten.
+EDITED = 1500
+#: Past this, texts are so alike that the rater and the judge read only their changes.
 LONG = 4000
 SECTION_CHARS = 500
 #: A line or a sentence with the space after it; failing that, a run of words or characters.
@@ -59,9 +61,9 @@ def changes(original: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 @lru_cache(maxsize=1024)
-def view(text: str, original: str | None) -> str:
+def view(text: str, original: str | None, long: int = LONG) -> str:
     """What an LLM reads of a text: its changes to a long original, if that is shorter."""
-    if original is None or len(original) <= LONG:
+    if original is None or len(original) <= long:
         return text
     lines = [
         f"Replaced: {before}\nWith: {after}"

@@ -1,10 +1,11 @@
 """Having the LLM write texts that are new and within the rules."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+import jinja2
 from pydantic import Field, create_model
 
 from ax_elicit.errors import NoValidTextError
@@ -17,8 +18,19 @@ from ax_elicit.writing.judge import Judge
 from ax_elicit.writing.text import canonical
 
 TRIES = 5
+#: Room for what a reply holds besides its texts, such as an analysis.
+NOTE_TOKENS = 600
 #: The most rejections that a request lists, from the user and from the rules each.
 REJECTIONS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A further part of a reply: its type, its pydantic `Field`, and its form as shown."""
+
+    kind: Any
+    field: Any
+    form: str
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,9 @@ class Order:
         context: Further instruction that orders have in common.
         hints: The instruction in a sentence or two, for a small writer. Drafts take turns.
         notes: Names of things to write down before the texts, such as a critique.
+        extras: What else the reply holds, by key. See `Writer.replies`.
+        template: The whole request, if it is not the usual one. It ends with `WRITING`.
+        fields: What that template needs besides.
     """
 
     instruction: str
@@ -45,6 +60,9 @@ class Order:
     context: str = ""
     hints: Sequence[str] = ()
     notes: Sequence[str] = ()
+    extras: Mapping[str, Extra] = field(default_factory=dict)
+    template: jinja2.Template = WRITE
+    fields: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,6 +87,9 @@ class Writer:
         taken: Texts that must not be written again.
         vetoed: Proposals that the user abandoned.
         leader: The text to edit when texts are long and an order names no parent.
+
+    Attributes:
+        replies: Each valid reply so far, with its texts in their order, valid or not.
     """
 
     def __init__(
@@ -88,6 +109,7 @@ class Writer:
         self._vetoed = list(vetoed[-REJECTIONS_SHOWN:])
         self._leader = leader
         self._faults: Counter[str] = Counter()
+        self.replies: list[tuple[Reply, list[str]]] = []
 
     def write(
         self,
@@ -119,7 +141,8 @@ class Writer:
                 if isinstance(reply, BadReply):
                     self._faults[str(reply)] += 1
                     continue
-                for text in self._texts(progress.order, reply):
+                self.replies.append((reply, written := self._texts(progress.order, reply)))
+                for text in written:
                     repeated = canonical(text) in self._taken
                     if fault := "it is not new" if repeated else self.rules.fault(text):
                         self._reject(step, progress, text, fault)
@@ -157,7 +180,7 @@ class Writer:
     def _edited(self, order: Order) -> str | None:
         """The long text that this order edits, if it does not write from scratch."""
         parent = order.parent or self._leader
-        return parent if parent and len(parent) > sections.LONG else None
+        return parent if parent and len(parent) > sections.EDITED else None
 
     def _requests(self, step: str, progress: _Progress, variation: int) -> list[Request[Reply]]:
         """One request for all the drafts that an order lacks; for a small writer, one each."""
@@ -192,12 +215,15 @@ class Writer:
         brevity: Any = {"maxLength": 120} if self._caller.short else None  # or it rambles on
         note = (str, Field(default="", json_schema_extra=brevity))
         notes: dict[str, Any] = dict.fromkeys(order.notes, note)
+        if not self._caller.short:
+            notes |= {key: (extra.kind, extra.field) for key, extra in order.extras.items()}
         length = 4 * sections.SECTION_CHARS if parts else min(self.rules.max_chars, sections.LONG)
         return Request(
             step,
-            WRITE,
+            order.template,
             create_model("Texts", __base__=Reply, **notes, texts=(list[item], counts)),
             fields={
+                **order.fields,
                 "brief": self._brief,
                 "order": order,
                 "count": count,
@@ -208,7 +234,7 @@ class Writer:
                 "variation": variation,
             },
             examples=order.examples,
-            reply_tokens=200 * len(notes) + count * (16 + length // 3),
+            reply_tokens=NOTE_TOKENS * len(notes) + count * (16 + length // 3),
             tries=2,
         )
 

@@ -1,6 +1,5 @@
 """One run of one method on one problem, saved after every evaluation."""
 
-import inspect
 import json
 import re
 import time
@@ -65,8 +64,6 @@ def configure(client: Client, problem: Problem, seeds: Sequence[str], **settings
     text = ax_elicit.Text(
         TEXT, description=brief.role, seeds=seeds, max_chars=brief.max_chars, template="none"
     )
-    if "max_trials" not in inspect.signature(ax_elicit.configure).parameters:
-        settings.pop("max_trials", None)
     ax_elicit.configure(
         client, task=brief.task, texts=[text], random_seed=problem.random_seed, **settings
     )

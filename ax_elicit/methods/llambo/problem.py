@@ -32,34 +32,6 @@ Configurations tested so far:
 """
 
 
-def _schema(d: Dimension) -> dict[str, Any]:
-    if d.values:
-        kinds = {bool: "boolean", int: "integer", float: "number", str: "string"}
-        return {"type": kinds[type(d.values[0])], "enum": list(d.values)}
-    kind = "integer" if d.integer else "number"
-    return {"type": kind, "minimum": d.bounds[0], "maximum": d.bounds[1]}
-
-
-def _read(d: Dimension, value: object) -> Any:
-    """The LLM's value in the parameter's own type, or `None` if it is not valid."""
-    if d.values:
-        return next((own for own in d.values if _is_same(own, value)), None)
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    if not d.bounds[0] <= value <= d.bounds[1] or (d.integer and value % 1):
-        return None
-    return int(value) if d.integer else float(value)
-
-
-def _is_same(own: object, value: object) -> bool:
-    """True is not 1, but 0.3 is the 0.30000000000000004 that a step size of 0.1 gives."""
-    if isinstance(own, bool) != isinstance(value, bool):
-        return False
-    if isinstance(own, float) and isinstance(value, float):
-        return math.isclose(own, value, rel_tol=1e-12)
-    return own == value
-
-
 @dataclass(frozen=True)
 class Observation:
     """A tested configuration. `score` is the objective, if there is just one; higher is better."""
@@ -109,7 +81,7 @@ class Problem:
         told = self.method.context != "none" and not self.method.anonymous
         meanings = self.method.descriptions if told else {}
         return [
-            {"name": self.aliases[d.name], **_schema(d)}
+            {"name": self.aliases[d.name], **d.schema()}
             | ({"scale": d.scale} if d.scale else {})
             | ({"meaning": meanings[d.name]} if d.name in meanings else {})
             for d in self.dimensions
@@ -117,7 +89,7 @@ class Problem:
 
     def schema(self) -> dict[str, Any]:
         """Of a configuration in a reply."""
-        values = {self.aliases[d.name]: _schema(d) for d in self.dimensions}
+        values = {self.aliases[d.name]: d.schema() for d in self.dimensions}
         if not self.compact:
             return {"type": "object", "properties": values}
         count = {"minItems": len(values), "maxItems": len(values)}
@@ -149,7 +121,7 @@ class Problem:
             proposed = dict(zip(self.aliases.values(), proposed, strict=False))
         if not isinstance(proposed, dict):
             return None
-        values = {d.name: _read(d, proposed.get(self.aliases[d.name])) for d in self.dimensions}
+        values = {d.name: d.read(proposed.get(self.aliases[d.name])) for d in self.dimensions}
         return None if None in values.values() else values
 
 
