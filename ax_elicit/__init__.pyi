@@ -23,4 +23,5 @@ from .plugin.nodes import LLAMBONode as LLAMBONode
 from .plugin.nodes import WarmStartNode as WarmStartNode
 from .plugin.parameter import TextParameter as TextParameter
 from .plugin.text_adapter import TextArmAdapter as TextArmAdapter
+from .writing.text import Feature as Feature
 from .writing.text import Text as Text

@@ -23,7 +23,7 @@ from ax.service.ax_client import AxClient, ObjectiveProperties
 import ax_elicit
 from ax_elicit import LLM, Text, cli
 from ax_elicit.api.loop import quiet_ax
-from ax_elicit.methods import elicit
+from ax_elicit.methods.elicit import thinking
 from benchmarks.search import new_client
 from benchmarks.simulated import SEED, SimulatedLLM, long_prompt, score
 from benchmarks.summary import show
@@ -71,7 +71,7 @@ def one_round(method: str, texts: int, n: int, write_noise: float = 0.25) -> dic
     before, result = ax_elicit.usage(client).sum(numeric_only=True), {}
     with (
         cpu(result, "CPU seconds"),
-        patch.object(elicit, "GROWTH", 1),
+        patch.object(thinking, "GROWTH", 1),
     ):  # the dearest kind of round
         play(client, 5 // n, n)
     spent = ax_elicit.usage(client).sum(numeric_only=True) - before

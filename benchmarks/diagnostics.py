@@ -8,7 +8,6 @@ from ax.api.client import Client
 
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.text_adapter import context_of
-from ax_elicit.space.ratings import Job
 from ax_elicit.space.selection import relative_error
 from ax_elicit.state.records import Plan, Round
 
@@ -35,7 +34,7 @@ def of_run(client: Client, texts: list[str], scores: list[float]) -> dict:
     def embed(features, some):
         views = [context.history.rules[name].view(text) for text in some]
         run.replies.clear()  # or a repeated request would get its first reply
-        context.rate(name, [Job(features, views)])
+        context.rate(name, [features], some)
         return run.ratings.lookup(features, views)
 
     def gain(start):

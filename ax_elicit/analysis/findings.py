@@ -48,7 +48,7 @@ class Findings:
         self.objective = results.goal.objective(metric or results.goal.metrics[0])
         self.has_results = bool(results.complete(list(self.objective)))
         self.texts = list(self.run.setup.texts)
-        self.rounds = self.run.journal.all(Round)
+        self.rounds = list({r.index: r for r in self.run.journal.all(Round)}.values())
         #: Turns the objective, where higher is better, into the score that users know.
         self.sign = -1 if list(self.objective.values()) == [-1] else 1
         plain = list(self.objective.values()) in ([1], [-1])

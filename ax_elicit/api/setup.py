@@ -7,10 +7,10 @@ from ax.core.llm_provider import LLMProvider
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
 from ax_elicit.api.install import install
-from ax_elicit.core.engine import Engine
 from ax_elicit.errors import ElicitError
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
+from ax_elicit.methods.elicit.directed import Directed
 from ax_elicit.plugin import clients
 from ax_elicit.plugin.attachment import working
 from ax_elicit.plugin.clients import AnyClient
@@ -103,4 +103,5 @@ def elicit_features(experiment: Experiment) -> None:
     context = context_of(experiment)
     if context.history.results.can_model:
         with working(experiment, context.run):
-            Engine(context).start_round()
+            for name in context.history.texts:
+                context.keep_space(name, Directed().elicit(context.history, context, name))

@@ -15,10 +15,13 @@ from ax_elicit.core.method import Surrogate
 from ax_elicit.core.ordinary import Arm, Ordinary
 from ax_elicit.core.run import Run
 from ax_elicit.llm import Caller
+from ax_elicit.space.features import distinct
+from ax_elicit.space.past import past_effects
 from ax_elicit.space.ratings import Job
-from ax_elicit.state.records import Candidate, Draft, Plan, as_seed, digest
+from ax_elicit.state.records import Candidate, Draft, Feature, Plan, Round, Space, as_seed, digest
 from ax_elicit.writing.brief import Brief
 from ax_elicit.writing.judge import Judge
+from ax_elicit.writing.text import NAMED_BY_USER
 from ax_elicit.writing.writer import Order, Rejection, Writer
 
 
@@ -77,10 +80,20 @@ class Context:
         return Writer(self.caller, self.judge(name), self.brief(name), taken, vetoed, leader)
 
     def rate(
-        self, name: str, jobs: Sequence[Job], judged: Sequence[str] = (), batch: int | None = None
+        self,
+        name: str,
+        sets: Sequence[Sequence[Feature]],
+        texts: Sequence[str],
+        judged: Sequence[str] = (),
+        batch: int | None = None,
     ) -> None:
-        """Get the missing ratings, and in the same requests the verdicts on the texts `judged`."""
+        """Get the missing ratings of `texts`, in requests of its own for each set of features.
+
+        The texts `judged` get their verdicts in the same requests.
+        """
         run, rules = self.run, self.history.rules[name]
+        run.ratings.measure(rules, texts)
+        jobs = [Job(features, list(map(rules.view, texts))) for features in sets]
         if any(run.ratings.missing(jobs)):
             batch = batch or run.setup.method.surrogate_settings.rating_batch
             unjudged = run.verdicts.lacking(rules, judged)
@@ -90,9 +103,34 @@ class Context:
         self, name: str, texts: Sequence[str], judge: bool = False, batch: int | None = None
     ) -> NDArray[np.float64]:
         """The `len(texts) x d` ratings on the features in use. New texts cost a request."""
-        job = Job(self.run.features(name), [self.history.rules[name].view(t) for t in texts])
-        self.rate(name, [job], texts if judge else (), batch)
-        return self.run.ratings.lookup(job.features, job.views)
+        features = self.run.features(name)
+        self.rate(name, [features], texts, texts if judge else (), batch)
+        return self.run.ratings.lookup(features, list(map(self.history.rules[name].view, texts)))
+
+    def known_features(self, name: str) -> list[Feature]:
+        """The features that the user has named."""
+        return [feature.record for feature in self.history.rules[name].text.features]
+
+    def with_known(self, name: str, space: Space | None) -> Space | None:
+        """The space, with the user's own features in front and rated on the texts with results."""
+        known = self.known_features(name)
+        if space is None and not known:
+            return None
+        self.rate(name, [known], self.history.leaders(name))
+        space = space or Space(features=[], error=1.0, defined_at=0)
+        elicited = [feature for feature in space.features if feature.why != NAMED_BY_USER]
+        return space.model_copy(update={"features": distinct([*known, *elicited])})
+
+    def keep_space(self, name: str, space: Space) -> None:
+        """Revise a text's space within the round under way."""
+        latest = self.run.round or Round(index=0, key="", spaces={})
+        self.run.journal.append(latest.model_copy(update={"spaces": latest.spaces | {name: space}}))
+
+    def past_effects(self, name: str) -> NDArray[np.float64]:
+        """See `past_effects`. It is for the features in use, and needs no LLM."""
+        past, view = self.run.past(name), self.history.rules[name].view
+        views = [view(row.text) for row in past]
+        return past_effects(past, self.run.ratings.lookup(self.run.features(name), views))
 
     def quasi_random(self, n: int) -> list[Arm]:
         """The next `n` quasi-random values for the ordinary parameters."""

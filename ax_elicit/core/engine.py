@@ -4,8 +4,10 @@ Ax asks for one arm at a time and never says how many will follow. So a batch is
 and stored in the journal, and arms are served from that plan until it is used up or out of date.
 """
 
+import math
+import random
 from dataclasses import replace
-from itertools import islice, product
+from itertools import product
 
 from ax_elicit.core.context import Context
 from ax_elicit.core.ordinary import Arm
@@ -29,7 +31,9 @@ class Engine:
             or len(history.tried) < self._batch
             or not history.results.can_model
         )
-        self._round_key = digest(history.results.key, run.setup.task, self._method.name)
+        given = [f.key for name in history.rules for f in context.known_features(name)]
+        given += [digest(run.past(name)) for name in history.rules if run.past(name)]
+        self._round_key = digest(history.results.key, run.setup.task, self._method.name, *given)
         self._stale = not (run.round and run.round.key == self._round_key)
         index = context.round + (self._stale and not opening)
         self._context = replace(context, opening=opening, round=index)
@@ -38,7 +42,8 @@ class Engine:
     def next_arm(self) -> Arm:
         if lost := sorted(self._run.setup.lost_checks):
             raise ElicitError(
-                f"The check function of {lost[0]!r} cannot be stored. Before generating, call "
+                f"The check function of {lost[0]!r}, or the rate function of one of its features, "
+                "cannot be stored. Before generating, call "
                 f"ax_elicit.configure again with texts=[Text({lost[0]!r}, check=..., ...)], "
                 "and with your method and batch size, which are reset if they are left out."
             )
@@ -59,7 +64,8 @@ class Engine:
         context = self._planning_context()
         with context.seed_torch("rebuild"):
             found = {n: self._method.elicit(self._history, context, n) for n in self._history.rules}
-        spaces = {name: space for name, space in found.items() if space}
+        completed = {name: context.with_known(name, space) for name, space in found.items()}
+        spaces = {name: space for name, space in completed.items() if space}
         self._run.journal.append(Round(index=context.round, key=self._round_key, spaces=spaces))
 
     def _plan(self) -> None:
@@ -78,7 +84,7 @@ class Engine:
 
     @property
     def _carries_over(self) -> bool:
-        return self._method.carries_over and not self._context.opening
+        return self._method.carries_over(self._context) and not self._context.opening
 
     def _planning_context(self) -> Context:
         """The context, with the unused arms that the next plan leaves room for."""
@@ -125,8 +131,18 @@ class Engine:
                 for n in names
             ]
             seeded = any(d.text in self._seeds[n] for n in names for d in drafts[n])
-            for texts in islice(product(*options), COMBINATIONS):
+            for texts in _combinations(options):
                 arm = candidate.parameters | dict(zip(names, texts, strict=True))
                 if seeded or history.is_new(arm):
                     arms.append(arm)
         return arms
+
+
+def _combinations(options: list[list[str]]) -> list[tuple[str, ...]]:
+    """Each way to take one draft of each text. If too many, a sample with every draft."""
+    if math.prod(map(len, options)) <= COMBINATIONS:
+        return list(product(*options))
+    ranked = [tuple(own[i % len(own)] for own in options) for i in range(max(map(len, options)))]
+    rng = random.Random(0)
+    drawn = [tuple(map(rng.choice, options)) for _ in range(COMBINATIONS - len(ranked))]
+    return list(dict.fromkeys([*ranked, *drawn]))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from ax_elicit.core.goal import Weights
 from ax_elicit.core.history import History
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.state.records import Candidate, Space
@@ -39,6 +40,9 @@ class Surrogate(Protocol):
     def suggest(self, pending: Sequence[Arm], fixed: Arm) -> list[Arm]:
         """The arm of highest acquisition value in a space without texts, if one is left."""
 
+    def feature_effects(self, name: str, weights: Weights) -> list[tuple[float, float]]:
+        """The mean and standard deviation of what each feature of a text adds to these metrics."""
+
     def acquisition_values(self, candidates: Sequence[Arm], pending: Sequence[Arm]) -> list[float]:
         """The value of evaluating each candidate in addition to the pending arms."""
 
@@ -51,8 +55,7 @@ class SearchMethod(Protocol):
     @property
     def surrogate_settings(self) -> SurrogateSettings: ...
 
-    @property
-    def carries_over(self) -> bool: ...
+    def carries_over(self, context: "Context") -> bool: ...
 
     def stored_settings(self) -> dict[str, Any]: ...
 

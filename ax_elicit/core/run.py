@@ -9,7 +9,18 @@ from ax_elicit.errors import ElicitError, NoValidTextError
 from ax_elicit.llm import BadReply, Ledger
 from ax_elicit.space.ratings import Ratings
 from ax_elicit.state.journal import Journal
-from ax_elicit.state.records import Feature, Head, Judged, Plan, Rated, Round, Spent
+from ax_elicit.state.records import (
+    Feature,
+    Head,
+    Judged,
+    Past,
+    PastResult,
+    Plan,
+    Rated,
+    Round,
+    Space,
+    Spent,
+)
 from ax_elicit.writing.judge import Verdicts
 from ax_elicit.writing.rules import Rules
 
@@ -58,10 +69,18 @@ class Run:
         """The latest round."""
         return next(reversed(self.journal.all(Round)), None)
 
+    def space(self, name: str) -> Space | None:
+        """A text's space in the latest round."""
+        return latest.spaces.get(name) if (latest := self.round) else None
+
     def features(self, name: str) -> list[Feature]:
         """The features in use for a text."""
-        space = self.round and self.round.spaces.get(name)
-        return space.features if space else []
+        return space.features if (space := self.space(name)) else []
+
+    def past(self, name: str) -> list[PastResult]:
+        """The results of earlier experiments that bear on a text."""
+        records = self.journal.all(Past)
+        return [row for row in records[-1].results if row.name == name] if records else []
 
     def rules(self, name: str, supplied: Sequence[str]) -> Rules:
         """A text's rules, given the values that the user has attached."""

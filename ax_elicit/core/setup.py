@@ -10,6 +10,7 @@ from ax_elicit.core.history import History
 from ax_elicit.core.method import SearchMethod
 from ax_elicit.llm import LLM
 from ax_elicit.state.records import StoredSetup, StoredText, digest
+from ax_elicit.writing.text import Feature as KnownFeature
 from ax_elicit.writing.text import Text
 
 #: The settings of an `LLM` that say nothing about where a key or a text goes.
@@ -24,6 +25,7 @@ STORED_LLM_SETTINGS = (
     "concurrency",
     "instructions",
 )
+_UNSTORED = ("check", "features")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Setup:
             They stand in for the seeds of a `Text` that has none.
         llm: `None` after loading a run that used an endpoint or a provider object of its own.
         llm_settings: The stored settings of the LLM, which outlive it.
-        lost_checks: The texts whose `check` has to be passed again after loading.
+        lost_checks: The texts whose functions have to be passed again after loading.
     """
 
     task: str
@@ -58,8 +60,13 @@ class Setup:
             task=self.task,
             texts=[
                 StoredText(
-                    **{f.name: getattr(text, f.name) for f in fields(text) if f.name != "check"},
-                    has_check=text.check is not None or name in self.lost_checks,
+                    **{
+                        f.name: getattr(text, f.name)
+                        for f in fields(text)
+                        if f.name not in _UNSTORED
+                    },
+                    features=[feature.record for feature in text.features],
+                    has_check=text.has_functions or name in self.lost_checks,
                     inherited=list(self.inherited[name]),
                 )
                 for name, text in self.texts.items()
@@ -80,7 +87,10 @@ class Setup:
         return cls(
             task=stored.task,
             texts={
-                text.name: Text(**text.model_dump(exclude={"has_check", "inherited"}))
+                text.name: Text(
+                    **text.model_dump(exclude={"has_check", "inherited", "features"}),
+                    features=[KnownFeature(f.name, low=f.low, high=f.high) for f in text.features],
+                )
                 for text in stored.texts
             },
             inherited={text.name: tuple(text.inherited) for text in stored.texts},
@@ -93,6 +103,11 @@ class Setup:
             llm_settings=settings,
             lost_checks=frozenset(text.name for text in stored.texts if text.has_check),
         )
+
+    @property
+    def short(self) -> bool:
+        """Whether the LLM gets the short instructions."""
+        return self.llm.short if self.llm else self.llm_settings.get("instructions") == "short"
 
     def untried_seeds(self, name: str, history: History) -> list[str]:
         """The seeds of a text that no arm has had yet."""

@@ -20,7 +20,7 @@ class Toolkit:
         self._verdicts = verdicts
         backend = self._connection.backend
         self._local = backend if isinstance(backend, Local) else None
-        self._short = llm.instructions == "short" if llm.instructions else bool(self._local)
+        self._short = llm.short
 
     def caller(self, round: int, salt: str) -> Caller:
         return Caller(self._connection, round, salt, self._short)

@@ -9,6 +9,7 @@ from ax.core.llm_provider import LLMProvider
 from pydantic import Field
 
 from ax_elicit.errors import ElicitError, require_count
+from ax_elicit.llm.local import is_local
 from ax_elicit.settings import Amount, Count, CountOrZero, Seconds, validate
 
 #: The hosted model that messages and docs give as an example. It has no shutdown date.
@@ -92,6 +93,11 @@ class LLM:
     def name(self) -> str:
         """What to call the model in messages."""
         return self.model if isinstance(self.model, str) else type(self.model).__name__
+
+    @property
+    def short(self) -> bool:
+        """Whether the model gets the short instructions."""
+        return self.instructions == "short" if self.instructions else is_local(self.model)
 
     @property
     def source(self) -> tuple[object, ...]:

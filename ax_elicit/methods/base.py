@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import TypeAdapter
@@ -13,7 +14,7 @@ from ax_elicit.core.history import History
 from ax_elicit.core.method import SurrogateSettings
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.errors import ElicitError
-from ax_elicit.methods.opening import first_batch
+from ax_elicit.methods.opening import first_batch, write_diverse
 from ax_elicit.settings import Count, Switch, validate
 from ax_elicit.state.records import Candidate, Space, digest
 
@@ -32,6 +33,8 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
+    #: Whether `optimize` works in batches even where it could learn after each evaluation.
+    batched: ClassVar[bool] = False
 
     history: Count = 12
     warm_start: Switch = False
@@ -41,7 +44,7 @@ class Method(ABC):
 
     def open(self, history: History, context: Context, n: int) -> list[Candidate]:
         """Make `n` candidates that need no results: the seeds first, then diverse texts."""
-        return first_batch(history, context, n, self.history, self.warm_start)
+        return first_batch(history, context, n, self.warm_start, partial(write_diverse, context))
 
     def elicit(self, history: History, context: Context, name: str) -> Space | None:
         """Choose the features of the text `name` for this round. By default it has none."""
@@ -55,8 +58,7 @@ class Method(ABC):
         """Choose the next arm, given the plan's unused `arms`. `None` asks for a new plan."""
         return next(iter(arms), None)
 
-    @property
-    def carries_over(self) -> bool:
+    def carries_over(self, context: Context) -> bool:
         """Whether `pick` is also offered the unused arms of earlier rounds."""
         return False
 

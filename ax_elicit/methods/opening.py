@@ -1,6 +1,6 @@
 """The first batch that methods share: seeds, then diverse texts, at quasi-random settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from ax_elicit.core.context import Context, pair_up
@@ -11,6 +11,10 @@ from ax_elicit.writing.writer import Order
 
 #: The most texts that one request is asked to write.
 AT_ONCE = 8
+#: How many of the existing texts it is shown.
+EXISTING_SHOWN = 12
+#: Given a text's name, how many to write and the values that it has already, writes new ones.
+Write = Callable[[str, int, Sequence[str]], list[Draft]]
 
 OPENING = template("""
 {% if existing %}
@@ -40,12 +44,11 @@ def diverse(count: int, existing: Sequence[str], reason: str = "first batch") ->
 
 
 def first_batch(
-    history: History, context: Context, n: int, shown: int, warm_start: bool
+    history: History, context: Context, n: int, warm_start: bool, write: Write
 ) -> list[Candidate]:
     """`n` candidates, with the untried seeds at their head.
 
     Args:
-        shown: How many of the existing texts the writer sees.
         warm_start: Have the LLM choose the ordinary parameters.
     """
     seeds = {name: context.run.setup.untried_seeds(name, history) for name in history.texts}
@@ -57,7 +60,7 @@ def first_batch(
         drafts[name] = [Draft(text=text, reason="seed") for text in (*own, *partners)]
         if wanted := n - len(drafts[name]):
             known = dict.fromkeys([*(arm[name] for arm in history.tried if arm[name]), *own])
-            drafts[name] += _write(context, name, wanted, list(known)[-shown:])
+            drafts[name] += write(name, wanted, list(known))
     chosen = []
     if warm_start:
         from ax_elicit.methods.llambo import LLAMBO  # which is a `Method` in turn
@@ -66,9 +69,10 @@ def first_batch(
     return pair_up(drafts, [*chosen, *context.quasi_random(n - len(chosen))])
 
 
-def _write(context: Context, name: str, count: int, known: Sequence[str]) -> list[Draft]:
+def write_diverse(context: Context, name: str, count: int, known: Sequence[str]) -> list[Draft]:
+    """A `Write` for texts that take different approaches."""
     history = context.history
-    views = [history.rules[name].view(text) for text in known]
+    views = [history.rules[name].view(text) for text in known[-EXISTING_SHOWN:]]
     orders = [diverse(min(AT_ONCE, count - i), views) for i in range(0, count, AT_ONCE)]
 
     def judge_with_seeds(texts: list[str]) -> object:

@@ -15,7 +15,6 @@ from ax_elicit.methods.base import Method, register
 from ax_elicit.methods.steps import Target
 from ax_elicit.settings import Amount, Count, CountOrZero, Switch
 from ax_elicit.space.features import define
-from ax_elicit.space.ratings import Job
 from ax_elicit.state.records import Candidate, Draft, Feature, Space
 from ax_elicit.writing.brief import BRIEF, RESULTS, Example, sample_history
 from ax_elicit.writing.writer import Order
@@ -94,6 +93,7 @@ class Paper(Method):
     """
 
     name = "paper"
+    batched = True
     #: Whether cross-validation refits the GP for each fold.
     refits: ClassVar[bool] = True
 
@@ -112,8 +112,7 @@ class Paper(Method):
     def elicit(self, history: History, context: Context, name: str) -> Space:
         rng = context.rng("define", name)
         sets, defined_at = self._define_sets(context, name, rng)
-        views = steps.scored_views(context, name)
-        context.rate(name, [Job(features, views) for features in sets], history.to_judge(name))
+        context.rate(name, sets, history.leaders(name), history.to_judge(name))
         return steps.best_set(context, name, sets or [[]], defined_at, rng, self.refits)
 
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:

@@ -2,15 +2,21 @@
 
 import random
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from functools import partial
+from itertools import chain, combinations
 
 import numpy as np
 
 from ax_elicit.core.context import Context
+from ax_elicit.core.history import History
+from ax_elicit.core.ordinary import Arm
 from ax_elicit.errors import ElicitWarning
 from ax_elicit.llm import quote, template
 from ax_elicit.models.similarity import similarity
+from ax_elicit.space.features import define, distinct
+from ax_elicit.space.past import DEFINE_FROM_PAST
 from ax_elicit.space.selection import relative_error
 from ax_elicit.state.records import Candidate, Draft, Feature, Space, as_seed
 from ax_elicit.writing.brief import Example
@@ -19,6 +25,8 @@ from ax_elicit.writing.writer import Order
 Target = Sequence[float]
 #: A target this near to the middle says too little to be worth a small writer's attention.
 NEUTRAL = 0.1
+#: How many past texts features are named from, and how much of the past each round sees again.
+PAST_SHOWN, PAST_PAIRS, PAST_CHARS = 80, 4, 400
 
 SCALES = template("""
 Features, each rated from 0 to 1:
@@ -35,12 +43,6 @@ def warn_of_no_features(name: str, current: Sequence[Feature]) -> None:
         ElicitWarning,
         stacklevel=2,
     )
-
-
-def scored_views(context: Context, name: str) -> list[str]:
-    """What the rater reads of the texts that have results."""
-    history = context.history
-    return list(map(history.rules[name].view, history.results.texts(name).values()))
 
 
 def best_set(
@@ -132,3 +134,43 @@ def gap(context: Context, name: str, target: Target, draft: Draft) -> float:
 def nearest(context: Context, name: str, target: Target, drafts: Sequence[Draft]) -> list[Draft]:
     """The draft that is nearest to the target, if there is any."""
     return sorted(drafts, key=lambda draft: gap(context, name, target, draft))[:1]
+
+
+def credit(history: History, is_own: Callable[[Arm], bool], best_of: int) -> float:
+    """From 1 down to 0, as the LLM's own choices do no better than chance among the other arms.
+
+    It is the likelihood ratio of "each is as good as the `best_of` so many" against chance.
+    """
+    own = np.array([is_own(history.results.parameters(arm)) for arm in history.results.ranked])
+    beaten = (np.cumsum(~own)[own] + 0.5) / (np.sum(~own) + 1)
+    return float(np.exp(min(np.log(best_of * beaten ** (best_of - 1)).sum(), 0)))
+
+
+def learn_from_past(context: Context, name: str, most: int) -> None:
+    """Elicit features from earlier experiments and rate their texts, unless that has been done."""
+    past, run = context.run.past(name), context.run
+    if not past or most < 1 or any(sd for _, sd in context.past_effects(name)):
+        return
+    shown = [
+        Example(row.text, row.text, {"score": round(row.score, 1)})
+        for row in sorted(past, key=lambda row: row.score)
+    ]
+    ask = partial(define, context.caller, DEFINE_FROM_PAST, context.brief(name), shown, [])
+    learned = [*chain(*ask((most, most), PAST_SHOWN, context.rng("past", name)))]
+    known = context.known_features(name)
+    context.rate(name, [distinct([*known, *learned])], [row.text for row in past])
+    features = distinct([*known, *learned, *run.features(name)])
+    context.keep_space(name, Space(features=features, error=1.0, defined_at=0))
+
+
+def past_examples(context: Context, name: str) -> list[dict[str, str]]:
+    """The best and the worst text of the earlier comparisons in which they differed most."""
+    groups = defaultdict(list)
+    for row in sorted(context.run.past(name), key=lambda row: row.score):
+        groups[row.group].append(row)
+    clearest = sorted(groups.values(), key=lambda rows: rows[0].score - rows[-1].score)
+    return [
+        {"best": rows[-1].text[:PAST_CHARS], "worst": rows[0].text[:PAST_CHARS]}
+        for rows in clearest[:PAST_PAIRS]
+        if len(rows) > 1
+    ]

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ax_elicit.models.similarity import similarity
-from ax_elicit.space.ratings import Job
 from ax_elicit.state.records import Feature
 
 #: The n-th text has the id n / ID_STEPS. Any other value stands for a text not yet written, so an
@@ -31,7 +30,7 @@ class Embedding:
         features: Sequence[Feature],
         view: Callable[[str], str],
         known: Sequence[str],
-        rate: Callable[[Job], NDArray[np.float64]],
+        rate: Callable[[Sequence[Feature], Sequence[str]], NDArray[np.float64]],
     ) -> None:
         self.name = name
         self.features = features
@@ -48,7 +47,7 @@ class Embedding:
 
     def ratings(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """`len(texts) x len(features)`. The LLM rates the texts that it has not seen."""
-        return self._rate(Job(self.features, [self._view(text) for text in texts]))
+        return self._rate(self.features, texts)
 
     def encode(self, texts: Sequence[str]) -> dict[str, list[float]]:
         """The values of each column."""

@@ -22,7 +22,8 @@ from ax_elicit.core.history import History
 from ax_elicit.core.method import Surrogate
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.core.results import Results
-from ax_elicit.methods import Elicit, Paper
+from ax_elicit.methods import Paper
+from ax_elicit.methods.elicit.directed import Directed
 from ax_elicit.models.embedding import Embedding
 from ax_elicit.models.gp import TextGP
 from ax_elicit.plugin.adapter import ResultsAdapter
@@ -32,7 +33,7 @@ from ax_elicit.plugin.parameter import fixed_values
 from ax_elicit.plugin.reading import read_history
 from ax_elicit.plugin.transform import TextToFeatures
 from ax_elicit.space.ratings import Job
-from ax_elicit.state.records import Candidate
+from ax_elicit.state.records import Candidate, Feature
 
 #: The most arms that a feature's effect is averaged over.
 EFFECT_ARMS = 100
@@ -67,6 +68,8 @@ class TextArmAdapter(ResultsAdapter):
         self._own_experiment, self._results = experiment, results
         self._run = run = open_run(experiment)
         self._settings = run.setup.method.surrogate_settings
+        context = self._context()
+        self._rules = context.history.rules
         self.embeddings = {
             name: Embedding(
                 name,
@@ -75,7 +78,7 @@ class TextArmAdapter(ResultsAdapter):
                 list(results.texts(name).values()),
                 partial(self._rate, name),
             )
-            for name, rules in read_history(experiment, run, results).rules.items()
+            for name, rules in self._rules.items()
         }
         ends = np.cumsum([len(e.columns) + 1 for e in self.embeddings.values()])
         text_kernel = self._settings.wording or not all(
@@ -85,9 +88,9 @@ class TextArmAdapter(ResultsAdapter):
             int(end) - 1: e.similarity
             for end, e in zip(ends, self.embeddings.values(), strict=True)
         }
-        model = ModelConfig(
-            TextGP, {"similarities": similarities, "text_kernel": text_kernel}, name="TextGP"
-        )
+        prior = [w for name in self.embeddings for w in (*context.past_effects(name)[:, 0], 0.0)]
+        options = {"similarities": similarities, "text_kernel": text_kernel, "prior": prior}
+        model = ModelConfig(TextGP, options, name="TextGP")
         y_transforms = Y_trans if text_kernel else [Derelativize, StandardizeY]
         return {
             "generator": BoTorchGenerator(surrogate_spec=SurrogateSpec(model_configs=[model])),
@@ -134,18 +137,23 @@ class TextArmAdapter(ResultsAdapter):
         """Have the LLM write new texts to meet the candidates' targets."""
         method = self._run.setup.method
         with working(self._own_experiment, self._run):
-            writer = method if isinstance(method, Paper | Elicit) else Elicit()
+            writer = method if isinstance(method, Paper) else Directed()
             return writer.realize(self._context(pending), slots)
 
     def _context(self, pending: Sequence[Arm] = ()) -> Context:
         history = read_history(self._own_experiment, self._run, self._results, pending)
         return context_of(self._own_experiment, history, lambda: self)
 
-    def _rate(self, name: str, job: Job) -> NDArray[np.float64]:
-        if any(self._run.ratings.missing([job])):
+    def _rate(
+        self, name: str, features: Sequence[Feature], texts: Sequence[str]
+    ) -> NDArray[np.float64]:
+        rules, ratings = self._rules[name], self._run.ratings
+        job = Job(features, list(map(rules.view, texts)))
+        ratings.measure(rules, texts)
+        if any(ratings.missing([job])):
             with working(self._own_experiment, self._run):
-                self._context().rate(name, [job])
-        return self._run.ratings.lookup(job.features, job.views)
+                self._context().rate(name, [features], texts)
+        return ratings.lookup(features, job.views)
 
     def acquisition_values(self, candidates: Sequence[Arm], pending: Sequence[Arm]) -> list[float]:
         """The value of evaluating each candidate in addition to the pending arms."""

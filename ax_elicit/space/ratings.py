@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 from tqdm.auto import tqdm
 
+from ax_elicit.errors import ElicitError
 from ax_elicit.llm import BadReply, Caller, template
 from ax_elicit.llm.each import Question, ask_each
 from ax_elicit.llm.local import ENTAILED, Local
 from ax_elicit.state.records import Feature, Rated, digest
 from ax_elicit.writing.judge import RULES, LLMJudge
+from ax_elicit.writing.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,15 @@ class Ratings:
         self._index(rated)
         self._keep(rated)
 
+    def measure(self, rules: Rules, texts: Sequence[str]) -> None:
+        """Apply the user's own raters. Their values replace any from an earlier function."""
+        views = list(map(rules.view, texts))
+        for feature, rate in rules.raters.items():
+            values = [_measured(feature, rate, text) for text in texts]
+            rows = zip(views, values, self.lookup([feature], views)[:, 0], strict=True)
+            if news := {view: [value] for view, value, old in rows if value != old}:
+                self._add([feature], news)
+
     def lookup(self, features: Sequence[Feature], views: Sequence[str]) -> NDArray[np.float64]:
         """The `len(views) x len(features)` ratings, with NaN where there is none."""
         rows = [
@@ -164,3 +175,16 @@ class Ratings:
                 f"The LLM gave no valid rating for {job.views[0][:80]!r} after several tries. "
                 "Ask again, or use a stronger model; LLM(log=...) records its replies."
             )
+
+
+def _measured(feature: Feature, rate: Callable[[str], float], text: str) -> float:
+    try:
+        if 0 <= (value := float(rate(text))) <= 1:
+            return value
+        outcome = f"returned {value}"
+    except Exception as error:
+        outcome = f"raised {error!r}"
+    raise ElicitError(
+        f"rate of the feature {feature.name!r} {outcome} on {text[:80]!r}. "
+        "It should return a number from 0 to 1."
+    )

@@ -139,6 +139,25 @@ class Plan(Record):
     slots: list[Candidate]
 
 
+class PastResult(Record):
+    """A text of an earlier experiment, as evidence for the text `name`.
+
+    Its `score` is relative to the others of its `group`, in standard deviations.
+    """
+
+    name: str
+    text: str
+    group: int
+    score: float
+
+
+class Past(Record):
+    """What is kept of the earlier experiments. The latest such record replaces the others."""
+
+    kind: Literal["past"] = "past"
+    results: list[PastResult]
+
+
 class StoredText(Record):
     name: str
     description: str | None
@@ -147,6 +166,7 @@ class StoredText(Record):
     rules: list[str]
     max_chars: int | None
     template: str | None = None
+    features: list[Feature] = Field(default_factory=list)
     has_check: bool
     inherited: list[str]
 
@@ -166,7 +186,7 @@ class StoredSetup(Record):
     llm_settings: dict[str, Any]
 
 
-Entry = Spent | Rated | Judged | Round | Plan
+Entry = Spent | Rated | Judged | Past | Round | Plan
 
 
 class Filing(Record):

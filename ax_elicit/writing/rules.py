@@ -54,6 +54,8 @@ class Rules:
             default = max(longest * 3 // 2 + SENTENCES_CHARS, 0 if own else UNSEEDED_CHARS)
         self.max_chars = text.max_chars or min(default, MAX_CHARS)
         self._check = cache(text.check or (lambda text: None))
+        #: The user's own raters, by feature. Each sees a text once.
+        self.raters = {f.record: cache(f.rate) for f in text.features if f.rate}
         self._faults: dict[str, str | None] = {}
 
     @cached_property

@@ -5,10 +5,42 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from ax_elicit.errors import ElicitError, require_count
+from ax_elicit.state import records
 from ax_elicit.writing.dialects import DIALECTS, DialectName
 
 #: The most characters in a text or a task description.
 MAX_CHARS = 100_000
+#: The stored reason for a feature that the user has named.
+NAMED_BY_USER = "You named it."
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature that you know to matter. It is always modelled and reported.
+
+    Args:
+        low, high: What a text is like at 0 and at 1.
+        rate: Gives a text's value from 0 to 1, in place of the LLM.
+
+    Example:
+        >>> Feature("length", low="Short", high="Long", rate=lambda text: min(len(text) / 80, 1))
+    """
+
+    name: str
+    _: KW_ONLY
+    low: str
+    high: str
+    rate: Callable[[str], float] | None = None
+
+    def __post_init__(self) -> None:
+        for part in ("name", "low", "high"):
+            require_text(f"A Feature's {part}", getattr(self, part))
+        if self.rate is not None and not callable(self.rate):
+            raise ElicitError(f"rate of {self.name!r} must be a function, not {self.rate!r}.")
+
+    @property
+    def record(self) -> records.Feature:
+        return records.Feature(name=self.name, low=self.low, high=self.high, why=NAMED_BY_USER)
 
 
 @dataclass(frozen=True)
@@ -28,6 +60,7 @@ class Text:
             headline, or else 1.5 times the longest seed and 400 characters more.
         template: How placeholders are filled in: `"format"`, `"dollar"`, `"percent"`, `"jinja"`,
             `"liquid"`, `"handlebars"` or `"none"`. By default it is inferred from the seeds.
+        features: Features that you know to matter.
     """
 
     name: str
@@ -39,6 +72,7 @@ class Text:
     check: Callable[[str], str | None] | None = None
     max_chars: int | None = None
     template: DialectName | None = None
+    features: Sequence[Feature] = ()
 
     def __post_init__(self) -> None:
         require_text("A Text's name", self.name)
@@ -56,12 +90,24 @@ class Text:
             object.__setattr__(self, name, tuple(dict.fromkeys(map(str, values))))
         if self.check is not None and not callable(self.check):
             raise ElicitError(f"check of {self.name!r} must be a function, not {self.check!r}.")
+        features = tuple(self.features) if isinstance(self.features, Iterable) else (None,)
+        names = {f.name.casefold() for f in features if isinstance(f, Feature)}
+        if len(names) < len(features):
+            raise ElicitError(
+                f"features of {self.name!r} must be a list of ax_elicit.Feature with distinct names."
+            )
+        object.__setattr__(self, "features", features)
         if self.template not in (None, *DIALECTS):
             raise ElicitError(f"template must be one of {list(DIALECTS)}, not {self.template!r}.")
         if self.max_chars is not None:
             require_count("max_chars", self.max_chars)
             if self.max_chars > MAX_CHARS:
                 raise ElicitError(f"max_chars can be at most {MAX_CHARS:,}.")
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether it holds a function of the user's, which cannot be stored."""
+        return any([self.check, *(feature.rate for feature in self.features)])
 
 
 def require_text(what: str, value: object) -> None:

@@ -16,8 +16,14 @@ from ax_elicit.llm import BadReply
 from ax_elicit.methods.base import Method, register
 from ax_elicit.methods.llambo import sampler, surrogate
 from ax_elicit.methods.llambo.problem import Observation, Problem
+from ax_elicit.methods.steps import credit
 from ax_elicit.settings import Amount, Count, CountOrZero, Strings, Switch
 from ax_elicit.state.records import Candidate, Plan, digest
+
+#: A capable LLM's arm is taken to rank like the best of this many arms drawn at random.
+BEST_OF = 4
+#: Below this credit, the LLM's head start decides nothing, so it is no longer asked.
+LEAST_CREDIT = 0.01
 
 
 @register
@@ -72,6 +78,8 @@ class LLAMBO(Method):
         return [Candidate(parameters=arm) for arm in arms]
 
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
+        if self.surrogate == "gp" and _credit(history, context) < LEAST_CREDIT:
+            return []
         observed = self._observations(history)
         arms = self._sample(history, context, observed) if self.sampler else []
         if self.surrogate != "gp":
@@ -175,16 +183,7 @@ def _untried(context: Context, count: int) -> list[Arm]:
     return context.ordinary.untried(count, len(context.history.tried), context.history.is_new)
 
 
-#: A capable LLM's arm is taken to rank like the best of this many arms drawn at random.
-BEST_OF = 4
-
-
 def _credit(history: History, context: Context) -> float:
-    """From 1 down to 0, as the sampler's arms do no better than chance among the others."""
     plans = [plan for plan in context.run.journal.all(Plan) if plan.round]
     sampled = {history.key(slot.parameters) for plan in plans for slot in plan.slots}
-    ranked = map(history.results.parameters, history.results.ranked)
-    own = np.array([history.key(arm) in sampled for arm in ranked])
-    beaten = (np.cumsum(~own)[own] + 0.5) / (np.sum(~own) + 1)
-    # The likelihood ratio of such ranks against uniform ones.
-    return float(np.exp(min(np.log(BEST_OF * beaten ** (BEST_OF - 1)).sum(), 0)))
+    return credit(history, lambda arm: history.key(arm) in sampled, BEST_OF)

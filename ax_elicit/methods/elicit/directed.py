@@ -1,4 +1,4 @@
-"""The default method."""
+"""The default method for a small writer, which copies the history unless it is given orders."""
 
 import random
 from collections.abc import Sequence
@@ -8,15 +8,13 @@ from itertools import combinations
 
 from ax_elicit.core.context import Context
 from ax_elicit.core.history import History
-from ax_elicit.core.method import SurrogateSettings
-from ax_elicit.core.ordinary import Arm
 from ax_elicit.llm import template
 from ax_elicit.methods import steps
-from ax_elicit.methods.base import Method, register
+from ax_elicit.methods.base import Method
+from ax_elicit.methods.elicit.picking import with_leaders
 from ax_elicit.methods.steps import Target
 from ax_elicit.settings import Count, Switch
 from ax_elicit.space.features import define, distinct
-from ax_elicit.space.ratings import Job
 from ax_elicit.state.records import Candidate, Draft, Feature, Space
 from ax_elicit.writing.brief import BRIEF, RESULTS, sample_history
 
@@ -69,54 +67,30 @@ Let the first text stay close to the starting text, and each further one depart 
 """)
 
 
-@register
 @dataclass(frozen=True, kw_only=True)
-class Elicit(Method):
+class Directed(Method):
     """Keep the features that predict best, vary the leading texts, and let the model pick.
 
-    Args:
-        rating_batch: Texts rated in one request.
-        drafts: Drafts written for each target.
-        bo: Choose targets and drafts by acquisition value. If false, targets are uniform.
-        static_features: Keep the first selected features for good.
+    See `Elicit` for the settings.
     """
 
-    name = "elicit"
-
     history: Count = 8
-    rating_batch: Count = 40
     drafts: Count = 3
     bo: Switch = True
     static_features: Switch = False
 
-    @property
-    def carries_over(self) -> bool:
-        return self.bo
-
-    @property
-    def surrogate_settings(self) -> SurrogateSettings:
-        return SurrogateSettings(rating_batch=self.rating_batch)
-
     def elicit(self, history: History, context: Context, name: str) -> Space:
         rng = context.rng("define", name)
         pool, defined_at = self._define(context, name, rng)
-        waiting = [history.rules[name].view(a[name]) for a in (*context.carried, *history.pending)]
-        views = steps.scored_views(context, name) + waiting
-        context.rate(name, [Job(pool, views)], history.to_judge(name))
+        waiting = [arm[name] for arm in (*context.carried, *history.pending)]
+        context.rate(name, [pool], [*history.leaders(name), *waiting], history.to_judge(name))
         sets = list(combinations(pool, min(FEATURES, len(pool))))
         return steps.best_set(context, name, sets, defined_at, rng, refit=False)
 
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
         targets = steps.choose_targets(context, n, self.bo)
         candidates = self.realize(context, targets)
-        return _with_leaders(context, candidates) if self.bo else candidates
-
-    def pick(self, history: History, context: Context, arms: Sequence[Arm]) -> Arm | None:
-        if context.opening or not self.bo or len(arms) < 2:
-            return super().pick(history, context, arms)
-        with context.seed_torch("rank", len(history.tried)):
-            values = context.fit().acquisition_values(arms, history.pending)
-        return arms[values.index(max(values))]
+        return with_leaders(context, candidates) if self.bo else candidates
 
     def realize(self, context: Context, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Give each candidate variations of a leading text, from one request for each target."""
@@ -162,14 +136,3 @@ class Elicit(Method):
         if not proposed:
             steps.warn_of_no_features(name, current)
         return distinct([*current, *(f for own in proposed for f in own)]), len(examples)
-
-
-def _with_leaders(context: Context, candidates: list[Candidate]) -> list[Candidate]:
-    """Let each text's best value return, where something else can make the arm new."""
-    history = context.history
-    for name in history.texts if history.dimensions or len(history.rules) > 1 else ():
-        leader = history.leaders(name)[0]
-        if not context.run.fault(history.rules[name], leader):
-            for candidate in candidates:
-                candidate.drafts[name].insert(0, Draft(text=leader, reason="the best text so far"))
-    return candidates

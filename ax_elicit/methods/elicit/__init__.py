@@ -1,0 +1,97 @@
+"""The default method. The LLM reasons and writes freely, and the model advises and selects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ax_elicit.core.context import Context
+from ax_elicit.core.history import History
+from ax_elicit.core.method import SurrogateSettings
+from ax_elicit.core.ordinary import Arm
+from ax_elicit.methods import steps
+from ax_elicit.methods.base import Method, register
+from ax_elicit.methods.elicit import picking
+from ax_elicit.methods.elicit.directed import Directed
+from ax_elicit.methods.elicit.thinking import ADDED, Thinker
+from ax_elicit.methods.opening import first_batch
+from ax_elicit.settings import Amount, Count, CountOrZero, Switch
+from ax_elicit.state.records import Candidate, Draft, Space
+
+#: How many of BoTorch's targets the LLM is shown.
+TARGETS = 2
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class Elicit(Method):
+    """Show the LLM every result with the model's advice, rate its drafts blind, and pick.
+
+    A writer with the short instructions cannot do this. It gets directed orders instead: to vary a
+    leading text toward each of BoTorch's targets.
+
+    Args:
+        features: The most features that the LLM keeps for a text.
+        rating_batch: Texts rated in one request.
+        drafts: Drafts written beyond those needed. With directed orders, for each target.
+        trust: Each step up the LLM's own order adds up to `trust / results` to a draft's log
+            acquisition value, and less if its earlier first choices did badly.
+        bo: Let the model advise and pick. If false, the LLM's order alone decides.
+        static_features: Keep the first features for good.
+    """
+
+    name = "elicit"
+
+    history: Count = 100
+    features: CountOrZero = 12
+    rating_batch: Count = 40
+    drafts: Count = 3
+    trust: Amount = 20.0
+    bo: Switch = True
+    static_features: Switch = False
+
+    def open(self, history: History, context: Context, n: int) -> list[Candidate]:
+        if context.run.setup.short:
+            return self.directed.open(history, context, n)
+        return first_batch(history, context, n, self.warm_start, partial(self._screen, context))
+
+    def elicit(self, history: History, context: Context, name: str) -> Space | None:
+        if context.run.setup.short:
+            return self.directed.elicit(history, context, name)
+        steps.learn_from_past(context, name, self.features - ADDED)
+        return context.run.space(name)  # the LLM revises it as it writes
+
+    def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
+        if context.run.setup.short:
+            return self.directed.plan(history, context, n)
+        targets = steps.choose_targets(context, TARGETS, bo=True) if self.bo else []
+        thinkers = [Thinker(self, context, name, targets) for name in history.texts]
+        drafts = {thinker.name: thinker.draft(n) for thinker in thinkers}
+        settings = [t.parameters for t in targets] or context.quasi_random(n)
+        return picking.candidates(context, drafts, settings, together=self.bo)
+
+    def pick(self, history: History, context: Context, arms: Sequence[Arm]) -> Arm | None:
+        if context.opening or not self.bo or not arms:
+            return super().pick(history, context, arms)
+        return picking.pick(context, arms, 0.0 if context.run.setup.short else self.trust)
+
+    def carries_over(self, context: Context) -> bool:
+        return self.bo and context.run.setup.short
+
+    @property
+    def surrogate_settings(self) -> SurrogateSettings:
+        return SurrogateSettings(rating_batch=self.rating_batch)
+
+    @property
+    def directed(self) -> Directed:
+        """The steps for a small writer, under these settings."""
+        return Directed(
+            history=min(self.history, Directed.history),
+            warm_start=self.warm_start,
+            drafts=self.drafts,
+            bo=self.bo,
+            static_features=self.static_features,
+        )
+
+    def _screen(self, context: Context, name: str, count: int, known: Sequence[str]) -> list[Draft]:
+        steps.learn_from_past(context, name, self.features - ADDED)
+        return Thinker(self, context, name).screen(count, known)
