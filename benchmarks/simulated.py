@@ -54,9 +54,11 @@ class SimulatedLLM:
         properties = schema["properties"]
         if "text_1" in properties:
             kind = "rate" if properties["text_1"]["type"] == "array" else "judge"
+        elif "texts" in properties:
+            kind = "write"
         else:
             kinds = {"features": "define", "configurations": "sample", "predictions": "predict"}
-            kind = kinds.get(next(iter(properties)), "write" if "texts" in properties else "relay")
+            kind = kinds.get(next(iter(properties)), "relay")
         self.requests.append((kind, text))
         return getattr(self, kind)(text, properties, random.Random(digest(self.seed, text)))
 
@@ -125,19 +127,32 @@ class SimulatedLLM:
         return dict.fromkeys(properties, self.draft("", random.Random(len(self.requests))))
 
     def write(self, text: str, properties: dict, rng: random.Random) -> dict:
-        texts = [self.draft(text, rng) for _ in range(properties["texts"]["minItems"])]
+        fields = fields_of(text)
+        wishes = [
+            dict.fromkeys(wish["with"], 0.9) | dict.fromkeys(wish["without"], 0.1)
+            for wish in fields.get("wishes", ())
+        ]
+        aims = [*[{}] * (properties["texts"]["minItems"] - len(wishes)), *wishes]
+        texts = [self.draft(text, rng, aim) for aim in aims[: properties["texts"]["minItems"]]]
         reply = dict.fromkeys(properties, "A note.") | {"texts": texts}
+        if "features" in properties:
+            unused = [trait for trait in TRAITS if trait not in fields["table"]]
+            named = rng.sample(unused, min(len(unused), 3, properties["features"]["maxItems"]))
+            reply["features"] = [{"name": t, "high": f"The text says {t}."} for t in named]
+        if "drop" in properties:
+            reply["drop"] = []
         if "settings" in properties:
             wanted = properties["settings"] | {"minItems": len(texts)}
             reply["settings"] = self.sample(text, {"configurations": wanted}, rng)["configurations"]
         return reply
 
-    def draft(self, text: str, rng: random.Random) -> str | dict:
+    def draft(self, text: str, rng: random.Random, aims: Mapping[str, float] = {}) -> str | dict:
         fields = fields_of(text)
         sections, needed = fields.get("sections"), fields.get("needed", [])
         parent = "".join(map(str.strip, sections or ())) or fields.get("parent")
+        parent = parent or fields.get("best")
         wanted = traits(parent) if parent else {t: rng.betavariate(2, 3) for t in TRAITS}
-        wanted |= fields.get("aims", {})
+        wanted |= fields.get("aims", {}) | dict(aims)
         words = rng.choices(FILLER, k=6)
         for trait in TRAITS:
             level = round(LEVELS * (wanted[trait] + rng.gauss(0, self.write_noise)))

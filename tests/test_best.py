@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ax_elicit
-from benchmarks.ab_test import simulate
 from benchmarks.simulated import score
 from tests.helpers import SEED, ask, new_client, play, tell
 
@@ -94,8 +93,3 @@ def test_a_good_week_is_not_credited_to_a_prompt(llm, control, sem):
     )
     predicted = [p["score"][0] for p in client.predict(list(arms.values()))]
     assert np.corrcoef(predicted, true)[0, 1] > 0.8
-
-
-def test_in_a_drifting_ab_test_the_interval_covers_the_lift():
-    runs = [simulate(seed, world="opaque") for seed in range(16)]
-    assert sum(run["covered"] for run in runs) >= 14

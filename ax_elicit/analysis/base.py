@@ -18,6 +18,7 @@ from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
 from ax_elicit.analysis.findings import Findings
+from ax_elicit.analysis.vocabulary import number
 from ax_elicit.plugin.attachment import has_run
 
 BLUE, ORANGE, GREY = "#1f6fb5", "#d9730d", "#8a8f98"
@@ -31,13 +32,6 @@ def templates() -> jinja2.Environment:
     )
     environment.filters["number"] = number
     return environment
-
-
-def number(value: Any, signed: bool = False) -> str:
-    """A number to be read, and nothing for a missing one."""
-    if pd.isna(value):
-        return ""
-    return format(value, "+" * signed + (",.0f" if 1000 <= abs(value) < 1e12 else ".3g"))
 
 
 def label(text: str, limit: int = 240) -> str:

@@ -1,76 +1,71 @@
 """How the run is going, and what it has cost."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import asdict
 
 import pandas as pd
 import plotly.graph_objects as go
 from ax.core.analysis_card import AnalysisCard
 
-from ax_elicit.analysis.base import BLUE, ORANGE, RunAnalysis, label, number
+from ax_elicit.analysis.base import BLUE, GREY, ORANGE, RunAnalysis, label
 from ax_elicit.analysis.findings import Findings
 from ax_elicit.llm.spend import spend_table
 from ax_elicit.state.records import Spent
 
-
-def verdict(findings: Findings) -> str:
-    """What the data says about the winner, in words."""
-    best = findings.best
-    low, high = (number(end, signed=True) for end in best.lift_interval)
-    is_status_quo = findings.standings.baseline == findings.results.status_quo
-    baseline = (
-        "the status quo"
-        if is_status_quo
-        else "the first seed"
-        if findings.texts
-        else "the first arm"
-    )
-    lift = f"{number(best.lift, signed=True)} (95% interval {low} to {high})"
-    if best.arm_name == findings.standings.baseline:
-        words = f"Nothing has beaten {baseline} yet."
-    elif best.lift_interval[0] > 0:
-        words = f"The winner beats {baseline}, with a lift of {lift}."
-    elif best.lift_interval[1] < 0:
-        words = f"The winner scores worse than {baseline}, which is ruled out: {lift}."
-    else:
-        words = (
-            f"The data cannot yet tell the winner from {baseline}: its lift is {lift}. "
-            "Measuring both again would narrow the interval."
-        )
-    if best.feasible < 0.9:
-        words += f" It meets the constraints with a probability of only {best.feasible:.0%}."
-    modelled, faults = findings.standings.table["modelled"], findings.standings.faults
-    if (top := modelled.idxmax()) in faults and best.arm_name not in faults:
-        words += f" The highest score is that of arm {top}, whose {faults[top]}."
-    return f"{words} {best.caveat}" if best.caveat else words
-
-
-class Verdict(RunAnalysis):
-    """The arm to ship, and whether the data can tell it from the baseline."""
-
-    def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
-        if not findings.has_results:
-            return
-        title = f"The best arm for {findings.label}"
-        yield self._html(title, verdict(findings), pd.DataFrame([asdict(findings.best)]), "verdict")
+#: The most points that are drawn by period, beside those of the winner and the baseline.
+POINTS = 3000
 
 
 class Progress(RunAnalysis):
-    """Each trial's score, with the estimate of its arm's true score and a 95% interval."""
+    """Each trial's score, with the estimate of its arm's true score and a 95% interval.
+
+    If the results state their periods, it shows the scores by period instead.
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
-        if not findings.has_results:
-            return
+        if findings.has_results:
+            stated = (
+                findings.results.stated_periods
+                and findings.standings.measurements["period"].nunique() > 1
+            )
+            yield self._by_period(findings) if stated else self._by_trial(findings)
+
+    def _by_period(self, findings: Findings) -> AnalysisCard:
+        standings, period = findings.standings, findings.words.period
+        df = findings.observed(["period", "arm"]).rename("observed").reset_index()
+        df = df.sort_values("period", key=lambda labels: labels.map(_natural), kind="stable")
+        marked = {
+            standings.baseline: (findings.baseline_name, BLUE),
+            standings.winner: ("the winner", ORANGE),
+        }
+        others = df[~df["arm"].isin(marked)]
+        traces = [
+            (others.iloc[:: len(others) // POINTS + 1], f"other {findings.noun}s", GREY, "markers")
+        ]
+        traces += [(df[df["arm"] == arm], *look, "lines+markers") for arm, look in marked.items()]
+        figure = go.Figure()
+        for own, name, color, mode in traces:
+            figure.add_scatter(
+                x=[label(when or "none") for when in own["period"]],
+                y=own["observed"],
+                name=name,
+                mode=mode,
+                marker={"color": color, "size": 9},
+                hovertext=[label(findings.describe(arm)) for arm in own["arm"]],
+            )
+        order = [label(when or "none") for when in df["period"].unique()]
+        figure.update_xaxes(title=label(period), type="category", categoryarray=order)
+        subtitle = "Scores as measured. They are compared within each period."
+        return self._scores(findings, f"{findings.label} by {period}", subtitle, df, figure)
+
+    def _by_trial(self, findings: Findings) -> AnalysisCard:
         table = findings.standings.table
         df = findings.trials.dropna(subset="observed").join(table[["modelled", "sd"]], on="arm")
         eligible = df["modelled"].where(df["arm"].isin(findings.standings.contenders.index))
         df = df.assign(
             modelled=findings.sign * df["modelled"], best=findings.sign * eligible.cummax().ffill()
         )
-        hover = [
-            "<br>".join(label(f"{k}: {v}") for k, v in findings.results.parameters(arm).items())
-            for arm in df["arm"]
-        ]
+        hover = [label(findings.describe(arm)) for arm in df["arm"]]
         points = {"x": df["trial"], "mode": "markers", "hovertext": hover}
         errors = {"array": 1.96 * df["sd"], "thickness": 1, "width": 0, "color": "#9cc0e0"}
         figure = go.Figure()
@@ -90,10 +85,22 @@ class Progress(RunAnalysis):
             mode="lines",
             line={"color": ORANGE, "shape": "hv"},
         )
-        figure.update_layout(xaxis_title="trial", yaxis_title=label(findings.label))
+        figure.update_xaxes(title="number")
+        subtitle = "Modelled scores use all results, and have 95% intervals."
+        return self._scores(findings, f"Progress of {findings.label}", subtitle, df, figure)
+
+    def _scores(
+        self, findings: Findings, title: str, subtitle: str, df: pd.DataFrame, figure: go.Figure
+    ) -> AnalysisCard:
+        ticks = ".3~%" if findings.words.percent else None
+        figure.update_yaxes(title=label(findings.label), tickformat=ticks)
         better = "Higher" if findings.sign > 0 else "Lower"
-        subtitle = f"{better} is better. Modelled scores use all results, and have 95% intervals."
-        yield self._plot(f"Progress of {findings.label}", subtitle, df, figure)
+        return self._plot(title, f"{better} is better. {subtitle}", df, figure)
+
+
+def _natural(period: str) -> str:
+    """A key by which week 9 sorts before week 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), period)
 
 
 class Spend(RunAnalysis):

@@ -35,9 +35,10 @@ class BestDiff(RunAnalysis):
                 rows.append(("kept", new[block.b : j]))
             df = pd.DataFrame([(k, "".join(w)) for k, w in rows if w], columns=["change", "text"])
             subtitle = (
-                "From the baseline to the winner. Struck words are gone; underlined ones are new."
+                f"From {findings.baseline_name} to the winner. "
+                "Struck words are gone; underlined ones are new."
             )
-            yield self._html(f"What changed in {name}", subtitle, df, "diff")
+            yield self._html(f"What changed in {findings.words.name(name)}", subtitle, df, "diff")
 
 
 class Lineage(RunAnalysis):
@@ -66,8 +67,14 @@ class Lineage(RunAnalysis):
             df[["round", "parent", "reason"]] = pd.DataFrame(rows, dtype=object)
             views = [findings.history.rules[name].view(text) for text in df["text"]]
             winner = findings.best.arm_name if findings.has_results else None
-            subtitle = "The parent is the trial whose text the LLM started from."
-            fields = {"views": views, "winner": winner, "score": findings.label}
-            yield self._html(
-                f"Every {name}, and where it came from", subtitle, df, "lineage", **fields
-            )
+            title, subtitle = f"Every {findings.words.name(name)}", "Scores as measured."
+            if origins:
+                title += ", and where it came from"
+                subtitle += " The parent is the number of the text that the LLM started from."
+            fields = {
+                "views": views,
+                "winner": winner,
+                "findings": findings,
+                "written": bool(origins),
+            }
+            yield self._html(title, subtitle, df, "lineage", **fields)

@@ -4,9 +4,11 @@ import secrets
 from collections.abc import Iterable
 from typing import Literal
 
+import numpy as np
 from ax.core.experiment import Experiment
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType
 
+from ax_elicit.api.past import Source, read_past
 from ax_elicit.core.run import Run
 from ax_elicit.core.setup import Setup, settings_of
 from ax_elicit.errors import ElicitError, require_count
@@ -17,6 +19,7 @@ from ax_elicit.plugin.attachment import attach, has_run, open_run, store
 from ax_elicit.plugin.parameter import NO_TEXT, TextParameter, fixed_values
 from ax_elicit.plugin.reading import read_goal, supplied_texts
 from ax_elicit.state.journal import Journal
+from ax_elicit.state.records import Past
 from ax_elicit.writing.rules import Rules
 from ax_elicit.writing.text import Text, require_text
 
@@ -31,6 +34,7 @@ def install(
     batch_size: int,
     random_seed: int | None,
     max_trials: int | None = None,
+    past: Iterable[Source] = (),
     client: Literal["Client", "AxClient"] = "Client",
 ) -> None:
     """Check everything, and only then change the experiment. See `ax_elicit.configure`."""
@@ -70,9 +74,13 @@ def install(
         llm=llm,
         llm_settings=settings_of(llm) if llm else {},
         lost_checks=earlier.lost_checks - given.keys() if earlier else frozenset(),
+        taken_over=earlier.taken_over if earlier else len(experiment.trials),
     )
+    evidence = read_past(past, all_texts, np.sign(sum(goal.objectives[0].values())))
     run = run or Run(setup, Journal())
     run.change(setup)
+    if evidence and [evidence] != run.journal.all(Past)[-1:]:
+        run.journal.append(evidence)
     attach(experiment, run)
     for name, text in all_texts.items():
         old = experiment.parameters.get(name)

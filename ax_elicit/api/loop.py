@@ -17,17 +17,21 @@ from tqdm.auto import tqdm
 from ax_elicit.api.confirm import Confirmation
 from ax_elicit.api.dispatch import Dispatcher
 from ax_elicit.api.failures import Failures
+from ax_elicit.api.past import Source
 from ax_elicit.api.setup import configure
 from ax_elicit.api.storage import RunFile, load
 from ax_elicit.core.setup import Setup
 from ax_elicit.errors import ElicitError, StorageError, require_count
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
+from ax_elicit.methods.base import method_of
 from ax_elicit.plugin.attachment import has_run, open_run
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.parameter import TextParameter
 from ax_elicit.plugin.reading import read_goal
 from ax_elicit.writing.text import Text
+
+BATCH_SIZE = 5
 
 
 def optimize(
@@ -47,8 +51,9 @@ def optimize(
     path: str | os.PathLike[str] | None = None,
     confirm: int | None = None,
     method: str | Method = "elicit",
-    batch_size: int = 5,
+    batch_size: int | None = None,
     random_seed: int | None = None,
+    past: Iterable[Source] = (),
 ) -> Client:
     """Optimize texts against `evaluate`, and return the `Client`. Pass it to `best`.
 
@@ -69,6 +74,9 @@ def optimize(
         path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
         confirm: How many of the last evaluations measure the leaders again. By default a fifth,
             if the scores are noisy.
+        batch_size: How many arms are planned together. By default the first batch has five. With
+            no executor, each later arm is then planned alone, from all results so far, unless the
+            method is `"paper"` or the writer is a small one.
     """
     if not callable(evaluate):
         raise ElicitError(f"evaluate must be a function, not {evaluate!r:.80}.")
@@ -95,21 +103,28 @@ def optimize(
             llm=llm,
             texts=texts,
             method=method,
-            batch_size=batch_size,
+            batch_size=BATCH_SIZE if batch_size is None else batch_size,
+            max_trials=max_trials,
+            past=past,
             random_seed=random_seed,
         )
         if resumed:
             _require_same(fresh, resumed, old)
+        setup = open_run(experiment).setup
+        alone = not (executor or batch_size or setup.short or method_of(method).batched)
+        budget = Confirmation(client, max_trials, confirm)
         try:
             with Dispatcher(client, evaluate, executor, file) as dispatcher:
-                _run(client, dispatcher, Confirmation(client, max_trials, confirm), batch_size)
+                _run(client, dispatcher, budget, setup.batch_size, alone)
         except BaseException as error:
             error.client = client  # type: ignore[attr-defined]
             raise
     return client
 
 
-def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_size: int) -> None:
+def _run(
+    client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_size: int, alone: bool
+) -> None:
     experiment = experiment_of(client)
     at_once = max(batch_size, min(dispatcher.workers, budget.max_trials // 2))
     failures = Failures(experiment, dispatcher, at_once)
@@ -131,6 +146,8 @@ def _run(client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_siz
                 for parameters in retries[:room]:
                     client.attach_trial(parameters)
             elif (new := min(room, budget.new_arms_left())) > 0:
+                if alone:
+                    new = min(new, max(batch_size - len(experiment.trials), 1))
                 try:
                     client.get_next_trials(new)
                 except SearchSpaceExhausted:  # ask for fewer, and end with the last that is left

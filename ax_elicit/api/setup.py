@@ -7,6 +7,7 @@ from ax.core.llm_provider import LLMProvider
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
 from ax_elicit.api.install import install
+from ax_elicit.api.past import Source
 from ax_elicit.errors import ElicitError
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
@@ -28,6 +29,7 @@ def configure(
     batch_size: int = 5,
     random_seed: int | None = None,
     max_trials: int | None = None,
+    past: Iterable[Source] = (),
 ) -> None:
     """Have a `Client` or an `AxClient` optimize free text. From then on it is plain Ax.
 
@@ -47,6 +49,8 @@ def configure(
         random_seed: Fixes every choice but the LLM's own.
         max_trials: How many trials you plan in all, if you know. The LLM then explores while many
             are left, and combines what worked toward the end. It stops nothing.
+        past: Clients, saved runs or spreadsheets of related experiments. What their texts show
+            is a prior that new results can overrule. Left out, the earlier `past` stays.
     """
     kind = clients.kind_of(client)
     install(
@@ -58,6 +62,7 @@ def configure(
         batch_size=batch_size,
         random_seed=random_seed,
         max_trials=max_trials,
+        past=past,
         client=kind,
     )
     clients.attach_strategy(client)
@@ -73,6 +78,7 @@ def strategy(
     batch_size: int = 5,
     random_seed: int | None = None,
     max_trials: int | None = None,
+    past: Iterable[Source] = (),
 ) -> GenerationStrategy:
     """Set up a bare `Experiment` as `configure` does, and return a strategy for it."""
     if not isinstance(experiment, Experiment):
@@ -89,6 +95,7 @@ def strategy(
         batch_size=batch_size,
         random_seed=random_seed,
         max_trials=max_trials,
+        past=past,
     )
     return clients.new_strategy(experiment)
 

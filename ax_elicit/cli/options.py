@@ -135,6 +135,14 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="what the text is for, in a sentence or two")
     parser.add_argument("--minimize", action="store_true", help="lower scores are better")
     parser.add_argument("--method", choices=METHODS, default="elicit")
+    parser.add_argument(
+        "--past",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a saved run or a spreadsheet of a related experiment; repeatable",
+    )
     parser.add_argument("--random-seed", type=int, metavar="N")
     parser.add_argument("--encoding", help="of the input files, if it is not UTF-8 or UTF-16")
     group = parser.add_argument_group("the text")
@@ -163,6 +171,7 @@ def search_of(arguments: argparse.Namespace, seeds: list[str]) -> dict[str, Any]
         "task": arguments.task,
         "texts": [text],
         "method": arguments.method,
+        "past": arguments.past,
         "random_seed": arguments.random_seed,
     }
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import ax_elicit
 from ax_elicit.cli import options, spreadsheet
-from ax_elicit.cli.suggest import client_of
+from ax_elicit.cli.suggest import client_of, metric_names
 from ax_elicit.errors import ElicitError
+from ax_elicit.tables import Table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ax_elicit.analysis.report import write_report
+    from ax_elicit.analysis.vocabulary import Vocabulary
     from ax_elicit.api.setup import elicit_features
     from ax_elicit.plugin.clients import experiment_of
 
+    words = None
     path = Path(arguments.source)
     path = path / "run.json" if path.is_dir() else path
     if path.resolve() == arguments.out.resolve():
@@ -45,5 +49,26 @@ def run(arguments: argparse.Namespace) -> None:
         client = client_of(table, arguments, llm, 1)
         if llm:
             elicit_features(experiment_of(client))
-    ax_elicit.report(client, arguments.out)
+        words = Vocabulary(
+            names={own: column for column, own in metric_names(table).items()}
+            | {"prompt": table.text_column},
+            goal=_goal(table, arguments),
+            percent=table.goal.percent,
+            samples=table.goal.trials_column or "samples",
+            period=table.period_column or "period",
+        )
+    write_report(experiment_of(client), arguments.out, words)
     print(arguments.out)
+
+
+def _goal(table: Table, arguments: argparse.Namespace) -> str:
+    """The goal and the guardrails, under the names of their columns."""
+    goal = table.goal
+    aim = f"{'minimize' if arguments.minimize else 'maximize'} {goal.name}"
+    bounds = " and ".join(
+        f"{metric.name} {c.operator} "
+        + (f"{100 * c.bound:g}%" if metric.percent else f"{c.bound:g}")
+        for metric, c in zip(table.metrics[1:], arguments.constraint, strict=True)
+    )
+    out_of = f" out of {goal.trials_column}" if goal.trials_column else ""
+    return aim + out_of + (f", subject to {bounds}" if bounds else "")

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a text to start from; repeatable",
     )
     add("--trials", type=int, default=30, metavar="N", help="evaluations in all (default: 30)")
+    add("--batch-size", type=int, metavar="N", help="texts planned together (default: 5, then 1)")
     add("--parallel", type=int, default=1, metavar="N", help="evaluations at once (default: 1)")
     add(
         "--timeout",
@@ -80,7 +81,8 @@ def run(arguments: argparse.Namespace) -> None:
                 objective=f"-{arguments.objective}" if arguments.minimize else arguments.objective,
                 outcome_constraints=arguments.constraint,
                 max_trials=arguments.trials,
-                batch_size=max(arguments.parallel, 5),
+                batch_size=arguments.batch_size
+                or (max(arguments.parallel, 5) if executor else None),
                 executor=executor,
                 path=arguments.out / "run.json",
                 **search,
@@ -94,7 +96,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _finish(client: "Client", folder: Path) -> None:
     from ax_elicit.analysis.findings import Findings
-    from ax_elicit.analysis.progress import verdict
+    from ax_elicit.analysis.verdict import verdict
     from ax_elicit.plugin.clients import experiment_of
 
     findings = Findings(experiment_of(client))

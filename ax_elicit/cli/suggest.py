@@ -8,14 +8,13 @@ in the file's own columns.
 """
 
 import argparse
-import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ax_elicit.cli import options, spreadsheet
 from ax_elicit.errors import ElicitError
-from ax_elicit.tables import Table
+from ax_elicit.tables import Counts, Table
 
 if TYPE_CHECKING:
     from ax.api.client import Client
@@ -34,16 +33,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_llm(parser)
 
 
+def metric_names(table: Table) -> dict[str, str]:
+    """Ax's name for each measured column. It parses goals as formulas, which few headers fit."""
+    guardrails = {m.name: re.sub(r"\W", "_", f"guardrail {m.name}") for m in table.metrics[1:]}
+    return guardrails | {table.goal.name: "score"}
+
+
 def client_of(table: Table, arguments: argparse.Namespace, llm: "LLM | None", n: int) -> "Client":
-    """A client that holds the rows as its trials."""
+    """A client with a trial for each text, which holds the text's rows."""
     from ax.api.client import Client
-    from ax.core.data import Data, DataRow
 
     from ax_elicit.api.install import install
-    from ax_elicit.plugin.clients import attach_strategy, experiment_of
+    from ax_elicit.core.evaluation import Evaluation
+    from ax_elicit.plugin.clients import attach_history, attach_strategy, experiment_of
 
-    # Ax parses goals as formulas, so a column's name cannot stand in one as it is.
-    names = {m.name: re.sub(r"\W", "_", f"guardrail {m.name}") for m in table.metrics[1:]}
+    names = metric_names(table)
     bounds = zip(table.metrics[1:], arguments.constraint, strict=True)
     client = Client()
     client.configure_experiment(parameters=[])
@@ -51,18 +55,27 @@ def client_of(table: Table, arguments: argparse.Namespace, llm: "LLM | None", n:
         objective="-score" if arguments.minimize else "score",
         outcome_constraints=[f"{names[m.name]} {c.operator} {c.bound}" for m, c in bounds],
     )
-    experiment, data = experiment_of(client), []
+    experiment = experiment_of(client)
     install(experiment, llm=llm, batch_size=n, **options.search_of(arguments, []))
     attach_strategy(client)
-    for row in table.rows:
-        trial = experiment.trials[client.attach_trial({"prompt": row.text})]
-        for column, value in row.values.items():
-            name, sem = names.get(column, "score"), math.nan if value.sem is None else value.sem
-            data.append(DataRow(trial.index, trial.arms[0].name, name, name, value.mean, sem))
-        if not row.pending:
-            trial.mark_completed()
-    if data:
-        experiment.attach_data(Data(data))
+    history: dict[str, list[Evaluation]] = {}
+    # Without a control, lifts are over the first text. Where there are periods, they say which.
+    by_time = (
+        sorted(table.rows, key=lambda row: (row.period is None, row.period or 0, row.text))
+        if table.period_column
+        else table.rows
+    )
+    for row in by_time:
+        values = {names[column]: value for column, value in row.values.items()}
+        evaluation = Evaluation(
+            metrics={name: (value.mean, value.sem) for name, value in values.items()},
+            sizes={name: v.trials for name, v in values.items() if isinstance(v, Counts)},
+            period=None if row.period is None else str(row.period),
+        )
+        history.setdefault(row.text, []).extend([] if row.pending else [evaluation])
+    attach_history(client, (({"prompt": text}, own) for text, own in history.items()))
+    if table.control in history:
+        experiment.status_quo = experiment.trials[list(history).index(table.control)].arms[0]
     return client
 
 

@@ -124,7 +124,6 @@ class History:
             zip(filter(texts.__contains__, results.ranked), self.examples(name), strict=True)
         )
         numbers = {arm: n for n, arm in enumerate(filter(examples.__contains__, texts), 1)}
-        errors = (results.sems**2).groupby("arm_name").sum(min_count=1) ** 0.5
         tests = results.observed.groupby("arm_name").size()
         kept, room = {}, TIMELINE_CHARS
         for arm in dict.fromkeys(chain(*zip(reversed(examples), reversed(numbers), strict=True))):
@@ -133,9 +132,11 @@ class History:
                 break
             room -= len(view)
             notes: dict[str, object] = {"number": numbers[arm]}
-            known = (errors.loc[arm, list(examples[arm].results)] / tests[arm]).dropna()
+            metrics = list(examples[arm].results)
+            known = results.errors.loc[arm, metrics].dropna()
             notes |= {"se": {m: float(f"{e:.2g}") for m, e in known.items()}} if len(known) else {}
             notes |= {"tests": int(tests[arm])} if tests[arm] > 1 else {}
+            means = results.means.loc[arm, metrics].to_dict()  # not pulled toward each other
             # Of other texts, it is enough to see which arms share a value.
             others = {
                 t: self.values(t).index(v) + 1
@@ -143,12 +144,12 @@ class History:
                 if t != name and (v := results.parameters(arm)[t]) in self.values(t)
             }
             notes |= {"versions_of_other_texts": others} if others else {}
-            kept[arm] = replace(examples[arm], view=view).noting(**notes)
+            kept[arm] = replace(examples[arm], view=view, results=means).noting(**notes)
         return [kept[arm] for arm in numbers if arm in kept]
 
     def outlook(self, name: str) -> dict[str, object]:
         """The fields of `TIMELINE`."""
-        known, rules = self.results.sems.notna().any(axis=None), self.rules[name]
+        known, rules = self.results.errors.notna().any(axis=None), self.rules[name]
         pending = dict.fromkeys(arm[name] for arm in self.pending[-PENDING_SHOWN:])
         return {
             "noise": ', and "se" is their standard error' if known else ", by an unknown amount",

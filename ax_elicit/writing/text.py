@@ -94,7 +94,7 @@ class Text:
         names = {f.name.casefold() for f in features if isinstance(f, Feature)}
         if len(names) < len(features):
             raise ElicitError(
-                f"features of {self.name!r} must be a list of ax_elicit.Feature with distinct names."
+                f"features of {self.name!r} must be a list of Features with distinct names."
             )
         object.__setattr__(self, "features", features)
         if self.template not in (None, *DIALECTS):

@@ -15,7 +15,7 @@ From earlier experiments, on other content. Each line is one experiment's best t
 {{ pair | quote }}
 {% endfor %}
 {% endif %}
-{% if features %}
+{% if table %}
 
 A statistical model follows these features of the texts.\
 {% if modelled %} "effect" is its estimate of what having one adds, ± a standard deviation. It \
@@ -23,7 +23,7 @@ knows nothing but blind ratings and the results.{% endif %}\
 {% if past %} "earlier" is the effect in the earlier experiments, in standard deviations of their \
 scores. Start from it, unless the results here disagree.{% endif %}
 
-{% for row in features %}
+{% for row in table %}
 {{ row | quote }}
 {% endfor %}
 {% endif %}

@@ -44,12 +44,18 @@ class Thinker:
         self.name = name
         self._method, self._context = method, context
         self._features = context.run.features(name)
-        self._scored = context.history.leaders(name)
+        texts = context.history.results.texts(name)
+        self._scored = (
+            [texts[a] for a in context.history.results.representatives if a in texts]
+            if texts
+            else []
+        )
+        self._tested = len(texts)
         self._writer = context.writer(name)
         self._wishes = [self._wish(t.targets[name]) for t in targets if self._features]
         self._fields = context.history.outlook(name) | {
             "past": steps.past_examples(context, name),
-            "features": self._table(modelled=bool(targets)),
+            "table": self._table(modelled=bool(targets)),
             "modelled": bool(targets),
             "targets": self._wishes,
         }
@@ -76,7 +82,7 @@ class Thinker:
         method, space = self._method, self._context.run.space(self.name)
         if space is None or not self._features:
             return method.features
-        if method.static_features or SETTLED < len(self._scored) < GROWTH * space.defined_at:
+        if method.static_features or SETTLED < self._tested < GROWTH * space.defined_at:
             return 0
         if self._context.opening:
             return max(method.features - len(self._features), 0)
@@ -140,7 +146,7 @@ class Thinker:
 
         drafts = list(chain(*self._writer.write(step, orders, review)))
         features, space = self._revised(), context.run.space(name)
-        asked_at = len(self._scored) if self._room or space is None else space.defined_at
+        asked_at = self._tested if self._room or space is None else space.defined_at
         if context.opening:
             space = Space(features=features, error=1.0, defined_at=asked_at)
         else:
