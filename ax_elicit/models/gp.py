@@ -33,9 +33,10 @@ class PastMean(Mean):
     def __init__(self, effects: Sequence[float]) -> None:
         super().__init__()
         self.register_buffer("effects", torch.tensor(effects, dtype=torch.double))
-        self.register_parameter("constant", torch.nn.Parameter(torch.zeros((), dtype=torch.double)))
-        self.register_parameter("share", torch.nn.Parameter(torch.tensor(CARRY_OVER).double()))
-        self.register_prior("share_prior", NormalPrior(CARRY_OVER, CARRY_OVER_SPREAD), "share")
+        share, spread = torch.tensor([CARRY_OVER, CARRY_OVER_SPREAD], dtype=torch.double)
+        self.register_parameter("constant", torch.nn.Parameter(torch.zeros_like(share)))
+        self.register_parameter("share", torch.nn.Parameter(share.clone()))
+        self.register_prior("share_prior", NormalPrior(share, spread), "share")
 
     def forward(self, x: Tensor) -> Tensor:
         """The `... x n` means of `... x n x d` points."""

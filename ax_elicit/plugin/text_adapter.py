@@ -6,9 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from ax.adapter.registry import MBM_X_trans, Y_trans
+from ax.adapter.registry import MBM_X_trans
 from ax.adapter.transforms.derelativize import Derelativize
 from ax.adapter.transforms.standardize_y import StandardizeY
+from ax.adapter.transforms.winsorize import Winsorize
 from ax.core.experiment import Experiment
 from ax.core.observation import ObservationFeatures
 from ax.core.types import TModelPredict
@@ -97,7 +98,8 @@ class TextArmAdapter(ResultsAdapter):
         priors = {metric: [sign * w for w in prior] for metric, sign in signs.items() if any(prior)}
         options = {"similarities": similarities, "text_kernel": text_kernel, "priors": priors}
         model = ModelConfig(TextGP, options, name="TextGP")
-        y_transforms = Y_trans if text_kernel else [Derelativize, StandardizeY]
+        # Ax would also bend constrained metrics, whose effects would then lose their units.
+        y_transforms = [Derelativize, *[Winsorize] * text_kernel, StandardizeY]
         return {
             "generator": BoTorchGenerator(surrogate_spec=SurrogateSpec(model_configs=[model])),
             "transforms": [TextToFeatures, *MBM_X_trans, *y_transforms],

@@ -85,7 +85,7 @@ def past_effects(past: Sequence[PastResult], ratings: NDArray[np.float64]) -> ND
     rated = np.isfinite(ratings).all(axis=0)
     if len(past) and rated.any():
         table = pd.DataFrame(np.column_stack([ratings[:, rated], [row.score for row in past]]))
-        groups = table.groupby([row.group for row in past])
+        groups = table.groupby(np.array([row.group for row in past]))
         centred = (table - groups.transform("mean")).to_numpy()
         X, y = centred[:, :-1], centred[:, -1]
         noise = y @ y / max(len(y) - groups.ngroups, 1) or 1.0
