@@ -35,6 +35,11 @@ def _plain(fields: dict) -> dict:
         plain |= {"needed": needed, "max_chars": rules.max_chars}
     elif rules:
         plain["rules"] = rules
+    plain["table"] = [row["name"] for row in fields.get("table", ())]
+    plain["wishes"] = fields.get("targets", [])
+    if "table" in fields and fields["examples"]:
+        best = max(fields["examples"], key=lambda example: sum(example.results.values()))
+        plain["best"] = best.text
     if order := fields.get("order"):
         plain |= {"parent": order.parent, "aims": fields_of(order.instruction).get("aims", {})}
     return plain

@@ -7,10 +7,11 @@ from ax.core.llm_provider import LLMProvider
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
 from ax_elicit.api.install import install
-from ax_elicit.core.engine import Engine
+from ax_elicit.api.past import Source
 from ax_elicit.errors import ElicitError
 from ax_elicit.llm import LLM
 from ax_elicit.methods import Method
+from ax_elicit.methods.elicit.directed import Directed
 from ax_elicit.plugin import clients
 from ax_elicit.plugin.attachment import working
 from ax_elicit.plugin.clients import AnyClient
@@ -27,6 +28,8 @@ def configure(
     method: str | Method = "elicit",
     batch_size: int = 5,
     random_seed: int | None = None,
+    max_trials: int | None = None,
+    past: Iterable[Source] = (),
 ) -> None:
     """Have a `Client` or an `AxClient` optimize free text. From then on it is plain Ax.
 
@@ -39,11 +42,15 @@ def configure(
         llm: A litellm model name, `"local"`, an `LLM` or an Ax `LLMProvider`.
         texts: Each becomes a parameter, or takes over the string parameter of its name along with
             its trials. Texts configured earlier and not named here stay as they are.
-        method: `"elicit"`, `"paper"`, `"ape"`, `"opro"`, `"promptbreeder"`, `"textgrad"`,
-            `"llambo"` for an experiment without text, or that method's
-            settings from `ax_elicit.methods`.
+        method: `"elicit"`, `"paper"`, `"chat"`, `"ape"`, `"opro"`, `"promptbreeder"`,
+            `"textgrad"`, `"llambo"` for an experiment without text, or that method's settings
+            from `ax_elicit.methods`.
         batch_size: How many arms are planned together, and the size of the first batch.
         random_seed: Fixes every choice but the LLM's own.
+        max_trials: How many trials you plan in all, if you know. The LLM then explores while many
+            are left, and combines what worked toward the end. It stops nothing.
+        past: Clients, saved runs or spreadsheets of related experiments. What their texts show
+            is a prior that new results can overrule. Left out, the earlier `past` stays.
     """
     kind = clients.kind_of(client)
     install(
@@ -54,6 +61,8 @@ def configure(
         method=method,
         batch_size=batch_size,
         random_seed=random_seed,
+        max_trials=max_trials,
+        past=past,
         client=kind,
     )
     clients.attach_strategy(client)
@@ -68,6 +77,8 @@ def strategy(
     method: str | Method = "elicit",
     batch_size: int = 5,
     random_seed: int | None = None,
+    max_trials: int | None = None,
+    past: Iterable[Source] = (),
 ) -> GenerationStrategy:
     """Set up a bare `Experiment` as `configure` does, and return a strategy for it."""
     if not isinstance(experiment, Experiment):
@@ -83,6 +94,8 @@ def strategy(
         method=method,
         batch_size=batch_size,
         random_seed=random_seed,
+        max_trials=max_trials,
+        past=past,
     )
     return clients.new_strategy(experiment)
 
@@ -97,4 +110,5 @@ def elicit_features(experiment: Experiment) -> None:
     context = context_of(experiment)
     if context.history.results.can_model:
         with working(experiment, context.run):
-            Engine(context).start_round()
+            for name in context.history.texts:
+                context.keep_space(name, Directed().elicit(context.history, context, name))

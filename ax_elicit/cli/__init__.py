@@ -21,7 +21,7 @@ from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.tables.files import read_text
 
 #: Options of a settings file that are relative to its folder.
-_PATHS = ("seed-file", "out", "log", "cache", "api-key-file")
+_PATHS = ("seed-file", "past", "out", "log", "cache", "api-key-file")
 #: These would end the process at once, and leave its evaluations running. Windows has only one.
 _ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
 

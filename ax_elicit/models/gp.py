@@ -1,9 +1,10 @@
 """The Gaussian process over features, ordinary parameters and wording."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from botorch.models import SingleTaskGP
 from botorch.models.transforms.input import InputTransform
 from botorch.models.utils.gpytorch_modules import get_covar_module_with_dim_scaled_prior
@@ -11,13 +12,35 @@ from botorch.utils.datasets import SupervisedDataset
 from gpytorch.constraints import GreaterThan
 from gpytorch.kernels import Kernel
 from gpytorch.likelihoods import GaussianLikelihood
-from gpytorch.priors import LogNormalPrior
+from gpytorch.means import Mean
+from gpytorch.priors import LogNormalPrior, NormalPrior
 from torch import Tensor
 
 from ax_elicit.models.kernel import Similarity, TextKernel
 
 #: The typical variance of the noise, in units of the scores' own.
 NOISE = 0.15
+#: The prior mean and standard deviation of the share of earlier effects that holds here.
+CARRY_OVER, CARRY_OVER_SPREAD = 0.6, 0.6
+
+
+class PastMean(Mean):
+    """m(x) = c + b w.x, where `w` holds the effects that were seen in earlier experiments.
+
+    The prior of `b` expects most of them to carry over. The data can bring it to 0, or past it.
+    """
+
+    def __init__(self, effects: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("effects", torch.tensor(effects, dtype=torch.double))
+        share, spread = torch.tensor([CARRY_OVER, CARRY_OVER_SPREAD], dtype=torch.double)
+        self.register_parameter("constant", torch.nn.Parameter(torch.zeros_like(share)))
+        self.register_parameter("share", torch.nn.Parameter(share.clone()))
+        self.register_prior("share_prior", NormalPrior(share, spread), "share")
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The `... x n` means of `... x n x d` points."""
+        return self.constant + self.share * (x[..., : len(self.effects)] - 0.5) @ self.effects
 
 
 class TextGP(SingleTaskGP):
@@ -30,6 +53,7 @@ class TextGP(SingleTaskGP):
         train_Yvar: `n x 1`, if the noise is known.
         similarities: See `TextKernel`.
         text_kernel: If false, ignore the ids and use the paper's Matérn-5/2 with ARD.
+        prior: What earlier experiments say each leading column adds. See `PastMean`.
     """
 
     _supports_batched_models = False
@@ -42,6 +66,7 @@ class TextGP(SingleTaskGP):
         input_transform: InputTransform | None = None,
         similarities: Mapping[int, Similarity] | None = None,
         text_kernel: bool = False,
+        prior: Sequence[float] = (),
     ) -> None:
         d, similarities = train_X.shape[-1], similarities or {}
         likelihood = None
@@ -57,16 +82,19 @@ class TextGP(SingleTaskGP):
             kernel = get_covar_module_with_dim_scaled_prior(
                 len(columns), use_rbf_kernel=False, active_dims=columns
             )
+        mean = PastMean(prior) if prior else None
         super().__init__(
             train_X,
             train_Y,
             train_Yvar,
             likelihood=likelihood,
             covar_module=kernel,
+            mean_module=mean,
             outcome_transform=None,
             input_transform=input_transform,
         )
 
     @classmethod
     def construct_inputs(cls, training_data: SupervisedDataset, **options: Any) -> dict[str, Any]:
-        return {**super().construct_inputs(training_data), **options}
+        prior = options.pop("priors", {}).get(training_data.outcome_names[0], ())
+        return {**super().construct_inputs(training_data), **options, "prior": prior}
