@@ -22,6 +22,11 @@ LEARNED_FROM = 160
 FLOOR = 1e-8
 #: The prior variance of an extreme arm, in squares of its distance, so that it is not pulled in.
 UNPOOLED = 1e3
+#: Prior medians: of the arms' scale, and of a cell's excess in its standard errors. The first is
+#: over 1 because a few results often understate their spread. Chosen on benchmarks/ab_test.py.
+TYPICAL_ARM, TYPICAL_EXCESS = 1.5, 0.2
+#: The least scale of the arms, and the range of any parameter. They keep the matrices invertible.
+LEAST_ARM, LOWEST, HIGHEST = 1e-3, -18, 7
 
 
 @dataclass(frozen=True)
@@ -105,16 +110,16 @@ class Model:
         is what allows for the pick of the best (Gelman, Hill and Yajima, 2012). The priors of
         drift and noise have none, or luck would pass for a quality of the winner.
         """
-        arms, period, noise, excess = np.exp(x[:, :4].clip(-18, 7)).T
+        arms, period, noise, excess = np.exp(x[:, :4].clip(LOWEST, HIGHEST)).T
         # The last share is what is peculiar to an arm, which is expected to be the largest.
         peculiar = np.full((len(x), 1), np.log(2 + len(self.kernels)))
-        shares = special.softmax(np.hstack([x[:, 4:].clip(-7, 7), peculiar]), axis=1)
+        shares = special.softmax(np.hstack([x[:, 4:].clip(-HIGHEST, HIGHEST), peculiar]), axis=1)
         repeated = len(self.arm) >= len(self.apart) + self._periods
         return Variances(
-            arms=np.maximum(arms[:, None], 1e-3) ** 2 * shares,
+            arms=np.maximum(TYPICAL_ARM * arms[:, None], LEAST_ARM) ** 2 * shares,
             period=(self._periods > 1) * self.drift**2 * period + FLOOR,
-            noise=0.5 * noise,
-            excess=repeated * (0.2 * self.precision * excess) ** 2 + FLOOR,
+            noise=noise,
+            excess=repeated * (TYPICAL_EXCESS * self.precision * excess) ** 2 + FLOOR,
         )
 
     def learn(self, y: Array, known: Array, rng: np.random.Generator) -> Array:
