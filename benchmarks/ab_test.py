@@ -1,6 +1,8 @@
 """Simulated: the model behind `best` in A/B tests, against two rules of thumb."""
 
 import argparse
+import resource
+import time
 import zlib
 from dataclasses import dataclass
 
@@ -8,9 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ax_elicit import LLM, Text, best
+from ax_elicit.core.evaluation import Evaluation
 from ax_elicit.models.scores import estimate
 from ax_elicit.models.similarity import similarity
+from ax_elicit.plugin.clients import attach_history
 from benchmarks.runner import run_all
+from benchmarks.search import new_client
+from benchmarks.simulated import SimulatedLLM
 from benchmarks.summary import interval, show
 
 CONTROL = "our newsletter"
@@ -112,9 +119,24 @@ def simulate(world: str, null: bool, seed: int) -> dict:
     }
 
 
+def timings(trials: int) -> dict:
+    """Real CPU seconds on noisy results of as many texts, with a simulated LLM."""
+    rng = np.random.default_rng(0)
+    client = new_client("Open.", Text("prompt"), LLM(SimulatedLLM()), 0)
+    results = (Evaluation(metrics={"score": (rng.normal(), 0.5)}) for _ in range(trials))
+    attach_history(client, [({"prompt": " ".join(rng.choice(WORDS, 30))}, [r]) for r in results])
+    seconds = {}
+    for name, work in {"best": best, "round": lambda c: c.get_next_trials(5)}.items():
+        start = time.process_time()
+        work(client)
+        seconds[name] = time.process_time() - start
+    return seconds | {"peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=int, default=500)
     parser.add_argument("--first-seed", type=int, default=1000, help="lower ones chose the design")
+    parser.add_argument("--trials", type=int, nargs="*", default=[1000, 3000], help="to be timed")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -137,3 +159,4 @@ def main(arguments: argparse.Namespace) -> None:
         **{f"more regret, {rule}": real[rule].agg(interval) for rule in rules},
     }
     show("The pick, and the 95% interval of its lift over the control", pd.DataFrame(table))
+    show("CPU seconds by trials", pd.DataFrame({n: timings(n) for n in arguments.trials}).T)

@@ -21,6 +21,7 @@ from ax_elicit.plugin import reading
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.reading import read_results
 from tests.helpers import ROOT, TASK, ask, bare_client, configure, new_client, new_service, prompt
+from tests.server import KEY, MODELS
 
 TABLES = ROOT / "tests/fixtures/tables"
 CONTROL, WINNER = "Our autumn newsletter", "Cold feet? These boots fix that"
@@ -228,6 +229,15 @@ def test_the_winner_of_each_export(tmp_path, name, options, winner, words):
     assert found == winner or (winner is None and "Ship" not in page)
     assert words in page
     assert not re.search(r"\b(arms?|seed|status quo)\b", page)
+
+
+def test_suggest_builds_on_the_winner_of_drifting_weeks(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    options = ["--successes-column", "Opens", "--method", "opro", "--llm", MODELS["openai"]]
+    assert not main(["suggest", str(TABLES / "weekly_drift.csv"), "--task", TASK, *options])
+    worst_first = ["A note from our founder", CONTROL, "Ready for the first frost?", WINNER]
+    assert sorted(worst_first, key=server.asked("write")[0].rindex) == worst_first
 
 
 def test_a_report_is_the_same_in_any_row_order_and_heeds_a_guardrail(tmp_path):
