@@ -134,7 +134,7 @@ def timings(trials: int) -> dict:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seeds", type=int, default=500)
+    parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1000, help="lower ones chose the design")
     parser.add_argument("--trials", type=int, nargs="*", default=[1000, 3000], help="to be timed")
 
