@@ -6,7 +6,17 @@ from importlib import import_module
 
 from ax_elicit.api.loop import quiet_ax
 
-NAMES = ["real", "replay", "simulation", "protocol", "cost", "ab_test", "llambo", "yardstick"]
+NAMES = [
+    "real",
+    "replay",
+    "simulation",
+    "protocol",
+    "cost",
+    "ab_test",
+    "llambo",
+    "yardstick",
+    "upworthy",
+]
 
 
 def main(argv: list[str]) -> None:

@@ -125,7 +125,7 @@ class History:
         )
         numbers = {arm: n for n, arm in enumerate(filter(examples.__contains__, texts), 1)}
         tests = results.observed.groupby("arm_name").size()
-        kept, room = {}, TIMELINE_CHARS
+        kept, room = dict[str, Example](), TIMELINE_CHARS
         for arm in dict.fromkeys(chain(*zip(reversed(examples), reversed(numbers), strict=True))):
             view = sections.view(texts[arm], rules.original, sections.EDITED)
             if kept and (len(kept) == most or len(view) > room):

@@ -45,10 +45,10 @@ class Chat(Method):
     history: Count = 100
 
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
-        drafts, chosen = {}, {}
+        drafts, chosen = {}, dict[str, object]()
         for name in history.texts:
             dimensions = context.ordinary.free if name == history.texts[0] else ()
-            item = {"type": "object", "properties": {d.name: d.schema() for d in dimensions}}
+            item: Any = {"type": "object", "properties": {d.name: d.schema() for d in dimensions}}
             settings = Extra(
                 list[Any], Field([], json_schema_extra={"items": item}), "[{...}, ...]"
             )

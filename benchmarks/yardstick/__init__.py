@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from benchmarks.yardstick.driver import Driver, Job
-from benchmarks.yardstick.families import CYCLE, brief_of
+from benchmarks.yardstick.families import CYCLE, brief_of, family_of
 from benchmarks.yardstick.problems import BATCH, VARIANTS, Problem
 from benchmarks.yardstick.report import print_report, read_runs
 from benchmarks.yardstick.runs import Contender
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("action", choices=["run", "report"])
     add("instances", nargs="+", type=instances, help="such as tune:0-11 or report:0-23")
     add("--methods", nargs="+", type=Contender, default=[], help="such as gepa, opro@1, elicit+v2")
+    add("--family", choices=sorted({f.__name__ for f in CYCLE}), help="only its instances")
     add("--results", type=Path, default=RESULTS, help="use one folder for each LLM")
     add = parser.add_argument_group("run").add_argument
     add("--llm", default="local", help="a model's name, or relay:FOLDER")
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> None:
     names = list(dict.fromkeys(name for span in options.instances for name in span))
+    names = [name for name in names if options.family in (None, family_of(name).__name__)]
     if options.action == "report":
         runs = read_runs(options.results, names)
         if runs.empty:

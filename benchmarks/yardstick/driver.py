@@ -20,6 +20,7 @@ import ax_elicit
 from benchmarks.runner import folder
 from benchmarks.yardstick import relay
 from benchmarks.yardstick.answer import write
+from benchmarks.yardstick.past import KINDS, write_past
 from benchmarks.yardstick.problems import BATCH, Problem
 from benchmarks.yardstick.runs import Contender, Run, configure, first_batch, new_client
 from benchmarks.yardstick.with_gepa import continue_with_gepa
@@ -161,7 +162,10 @@ class Driver:
                 run.search(job.contender, llm, seeds, BATCH)
                 continue_with_gepa(run, llm, self._trials)
             else:
-                run.search(job.contender, llm, seeds, self._trials)
+                export = folder() / "yardstick" / "past" / f"{job.name}.csv"
+                sign = KINDS.get(job.contender.base)
+                past = [write_past(problem, self._results, sign, export)] if sign else []
+                run.search(job.contender, llm, seeds, self._trials, past)
         except ax_elicit.NoValidTextError as error:
             if not run.rows:
                 raise

@@ -212,10 +212,14 @@ def _in_turn(options: list[T], series: str, turn: int) -> T:
 CYCLE = (routing, audience, routing, audience, routing, headline)
 
 
+def family_of(instance: str) -> Callable[[Path, str, int], Brief]:
+    return CYCLE[int(instance.rpartition("-")[2]) % len(CYCLE)]
+
+
 @cache
 def brief_of(instance: str, data: Path) -> Brief:
     """The instance with a name such as `tune-7`, which is also its random seed."""
     series, _, number = instance.rpartition("-")
     laps, place = divmod(int(number), len(CYCLE))
-    family = CYCLE[place]
+    family = family_of(instance)
     return family(data, series, laps * CYCLE.count(family) + CYCLE[:place].count(family))

@@ -14,11 +14,17 @@ from ax.api.client import Client
 from ax.api.configs import RangeParameterConfig
 
 import ax_elicit
+from ax_elicit.methods import Elicit
 from benchmarks.yardstick.answer import write
+from benchmarks.yardstick.past import KINDS
 from benchmarks.yardstick.problems import BATCH, GUARDRAIL, SCORE, TEXT, Arm, Problem
 
 #: Further methods: a name, and the settings to pass as `method=`.
-ABLATIONS: dict[str, ax_elicit.methods.Method] = {}
+ABLATIONS: dict[str, ax_elicit.methods.Method] = {
+    "elicit-no-gp": Elicit(bo=False),
+    "elicit-no-space": Elicit(features=0),
+    **dict.fromkeys(KINDS, Elicit()),
+}
 
 
 @dataclass(frozen=True)
@@ -95,12 +101,17 @@ class Run:
         self._started = time.process_time()
 
     def search(
-        self, contender: Contender, llm: ax_elicit.LLM, seeds: Sequence[str], trials: int
+        self,
+        contender: Contender,
+        llm: ax_elicit.LLM,
+        seeds: Sequence[str],
+        trials: int,
+        past: Sequence[Path] = (),
     ) -> None:
         """Evaluate a first batch, then batches of the contender's size, up to `trials` in all."""
         controls = (self.problem.week(trials - 1) or 1) - 1
         settings = {"llm": llm, "method": contender.method, "max_trials": trials + controls}
-        configure(self.client, self.problem, seeds, batch_size=BATCH, **settings)
+        configure(self.client, self.problem, seeds, batch_size=BATCH, past=past, **settings)
         self._evaluate_next(BATCH)
         if contender.step != BATCH:
             configure(self.client, self.problem, seeds, batch_size=contender.step, **settings)

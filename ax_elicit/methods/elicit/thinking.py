@@ -116,7 +116,7 @@ class Thinker:
     def _order(self, instruction: str, reason: str, count: int, enough: int) -> Order:
         extras = {}
         if room := self._room:
-            limit = Field([], json_schema_extra={"maxItems": room})
+            limit: Any = Field([], json_schema_extra={"maxItems": room})
             extras["features"] = Extra(list[Hypothesis], limit, instructions.FEATURE_FORM)
             if self._features and not self._context.opening:
                 extras["drop"] = Extra(list[str], Field([]), '["<name>", ...]')
