@@ -10,6 +10,7 @@ from ax.service.ax_client import AxClient, ObjectiveProperties
 import ax_elicit
 from ax_elicit.core.method import SurrogateSettings
 from ax_elicit.methods import Paper, register
+from ax_elicit.methods.elicit.directed import Directed
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.writing.text import canonical
 from benchmarks.simulated import score
@@ -106,3 +107,11 @@ class QuickPaper(Paper):
     @property
     def surrogate_settings(self):
         return SurrogateSettings(wording=False, rating_batch=self.rating_batch)
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class Orders(Directed):
+    """The small writer's steps under the full instructions: a round of many different requests."""
+
+    name = "orders"

@@ -16,7 +16,8 @@ from ax_elicit.plugin.parameter import TextParameter
 from ax_elicit.plugin.reading import read_results
 from ax_elicit.space.past import comparable
 from ax_elicit.state.records import Past
-from ax_elicit.tables import read_table
+from ax_elicit.tables import Table, read_table
+from ax_elicit.tables.sheets import MAX_ROWS
 
 Source: TypeAlias = "AnyClient | Experiment | str | os.PathLike[str]"
 _COLUMNS = ["text", "group", "score", "sem"]
@@ -57,7 +58,7 @@ def _tables(
     elif Path(source).suffix.lower() == ".json" or "://" in str(source):
         found = _of_experiment(experiment_of(load(source)))
     else:
-        table = read_table(Path(source))
+        table = _read(Path(source))
         rows = [
             (row.text, str(row.period), sign * value.mean, value.sem or math.nan)
             for row in table.rows
@@ -67,6 +68,13 @@ def _tables(
     if len(names) == len(found) == 1:
         found = dict(zip(names, found.values(), strict=True))
     return ((name, found[name]) for name in names if name in found)
+
+
+def _read(path: Path) -> Table:
+    try:
+        return read_table(path, most_texts=MAX_ROWS)  # only a sample is kept
+    except OSError as error:
+        raise ElicitError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _of_experiment(experiment: Experiment) -> dict[str, pd.DataFrame]:

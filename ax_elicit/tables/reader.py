@@ -40,6 +40,7 @@ def read_table(
     *,
     control: str | None = None,
     encoding: str | None = None,
+    most_texts: int = MAX_TEXTS,
 ) -> Table:
     """Read a CSV, TSV, xlsx or JSON Lines file with one text and its result in each row.
 
@@ -49,6 +50,7 @@ def read_table(
         control: The text that the others are compared with. By default it is the one that recurs
             most, if one does.
         encoding: The file's, if it is not UTF-8 or UTF-16.
+        most_texts: A file with more different texts than this is refused.
 
     Returns:
         The rows and what is known about them.
@@ -68,7 +70,7 @@ def read_table(
     sheet = replace(sheet, rows=[r for r, why in zip(sheet.rows, reasons, strict=True) if not why])
     skipped = Counter(filter(None, reasons))
 
-    texts = _texts(sheet, layout.text)
+    texts = _texts(sheet, layout.text, most_texts)
     metrics, values = zip(*(read_metric(sheet, source) for source in layout.metrics), strict=True)
     measured = {i: text for i, text in enumerate(texts) if values[0][i]}
     period_column, periods = read_periods(sheet, layout.periods, measured)
@@ -118,16 +120,16 @@ def _reasons_to_skip(sheet: Sheet, layout: Layout) -> Iterator[str | None]:
             yield None
 
 
-def _texts(sheet: Sheet, position: int) -> list[str]:
+def _texts(sheet: Sheet, position: int, most: int) -> list[str]:
     texts = []
     for i, cell in enumerate(sheet.column(position)):
         if isinstance(cell, dict | list) or len(str(cell)) > MAX_CHARS:
             raise sheet.error(i, position, f"is not a text of at most {MAX_CHARS:,} characters")
         text = "" if is_blank(cell) else re.sub("\r\n?", "\n", str(cell)).strip()
         texts.append(text[1:] if text.startswith("'") and FORMULA.match(text) else text)
-    if len(set(texts) - {""}) > MAX_TEXTS:
+    if len(set(texts) - {""}) > most:
         raise ElicitError(
-            f"{sheet.path} has more than {MAX_TEXTS:,} different texts. Keep the most relevant."
+            f"{sheet.path} has more than {most:,} different texts. Keep the most relevant."
         )
     return texts
 

@@ -31,9 +31,10 @@ def normalized(runs: pd.DataFrame, chooser: str) -> pd.DataFrame:
     """By run and evaluation, the worth of what would be shipped.
 
     0 is the mean of the shared first batch, or of all first batches where no peer has run, and 1
-    is the best text of any run. A run that stopped early keeps its last choice.
+    is the best text of any run. A run that stopped early keeps its last choice, up to its
+    own number of trials.
     """
-    curves, length = {}, runs["trials"].min()
+    curves, length = {}, runs["trials"].max()
     for _, rivals in runs.groupby(["instance", runs["variant"].replace(SAME_TRUTH)]):
         peers = rivals[[Contender(name).is_peer for name in rivals["method"]]]
         firsts = (peers if len(peers) else rivals)["evaluations"]
@@ -41,7 +42,8 @@ def normalized(runs: pd.DataFrame, chooser: str) -> pd.DataFrame:
         one = max(row["true"] for rows in rivals["evaluations"] for row in rows)
         for run in rivals.itertuples():
             worth = np.array([row[chooser] for row in run.evaluations[:length]])
-            worth = np.pad(worth, (0, length - len(worth)), "edge")
+            worth = np.pad(worth, (0, max(run.trials - len(worth), 0)), "edge")
+            worth = np.pad(worth, (0, length - len(worth)), constant_values=np.nan)
             curves[run.method, run.variant, run.instance] = (worth - zero) / (one - zero or 1)
     table = pd.DataFrame(curves, index=range(1, length + 1)).T
     return table.rename_axis(KEYS).sort_index()
@@ -65,6 +67,7 @@ def paired(curves: pd.DataFrame, a: str, b: str) -> tuple[pd.DataFrame, pd.DataF
 
 def to_reach(own: pd.DataFrame, peer: pd.DataFrame) -> str:
     """When the mean curve first reaches the peer's last mean, with a 95% bootstrap interval."""
+    own = own.dropna(axis=1)
     curves, goals, length = own.to_numpy(), peer.to_numpy()[:, -1], own.shape[1]
 
     def first(rows: np.ndarray) -> int:

@@ -1,0 +1,280 @@
+"""The default method: what the LLM is shown, what it may change, and what the model picks."""
+
+import json
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ax_elicit
+from ax_elicit import LLM, ElicitError, Feature, Result, Text
+from ax_elicit.analysis import FeatureEffects
+from ax_elicit.methods import LLAMBO, Elicit
+from ax_elicit.plugin.attachment import open_run
+from ax_elicit.plugin.text_adapter import context_of
+from ax_elicit.space import past
+from ax_elicit.state.records import Plan
+from benchmarks.simulated import TRAITS, SimulatedLLM, long_prompt, score, traits
+from tests.helpers import (
+    SEED,
+    TASK,
+    TEMPERATURE,
+    all_texts,
+    ask,
+    configure,
+    distinct,
+    evaluate,
+    new_client,
+    play,
+    prompt,
+    strings,
+    tell,
+    texts_of,
+)
+
+LENGTH = Feature("length", low="Short.", high="Long.", rate=lambda text: min(len(text) / 500, 1))
+TONE = Feature("boldly", low="Meek.", high="Bold.")
+
+
+def features(client):
+    return [feature.name for feature in open_run(client._experiment).features("prompt")]
+
+
+def shown(request):
+    return [json.loads(line) for line in request.splitlines() if line.startswith('{"text"')]
+
+
+@pytest.mark.parametrize("history", ["played", "attached"])
+def test_a_round_of_five_at_25_texts_takes_at_most_three_requests(llm, history):
+    client = new_client(llm)
+    if history == "played":
+        play(client, 5)
+    for i in range(25 * (history == "attached")):
+        text = SEED + " politely" * (i % 5) + " briefly" * (i // 5)
+        tell(client, {"prompt": text}, {"score": score(text)})
+    llm.requests.clear()
+    assert len(ask(client)) == 5
+    assert [kind for kind, _ in llm.requests] in (["write", "rate"], ["write", "rate", "rate"])
+
+
+@pytest.mark.parametrize("method", ["elicit", "chat"])
+def test_the_llm_sees_every_result_in_order_with_its_noise_and_the_budget(llm, method):
+    client = new_client(llm, method=method, max_trials=30)
+    texts = texts_of(play(client, 3, evaluate=lambda a: {"score": (score(a["prompt"]), 0.05)}))
+    ask(client)
+    request = llm.asked("write")[-1]
+    assert [row["text"] for row in shown(request)] == texts
+    for row in shown(request):
+        assert row["results"]["score"] == pytest.approx(score(row["text"]), abs=1e-3)
+        assert row["se"] == {"score": 0.05}
+    assert "new texts: 15" in request
+    assert ('"effect"' in request) == ('"without"' in request) == (method == "elicit")
+
+
+def test_a_long_history_is_thinned_to_its_best_and_its_latest(llm):
+    client = new_client(llm, method=Elicit(history=4))
+    for i, value in enumerate([9, 8, 1, 2, 3, 0, 4]):
+        tell(client, {"prompt": SEED + "!" * i}, {"score": float(value)})
+    ask(client, 1)
+    assert [row["number"] for row in shown(llm.asked("write")[0])] == [1, 2, 6, 7]
+
+
+def test_the_llm_revises_the_features_within_their_limit(server):
+    def named(*names):
+        return [{"name": name, "high": f"The text is {name}."} for name in names]
+
+    client = new_client(server.llm(), [prompt(features=[TONE])], method=Elicit(features=3))
+    server.once("write", lambda call: call.reply | {"features": named(*"abcd")})
+    play(client, 1)
+    assert features(client) == ["boldly", "a", "b", "c"]
+    changes = {"features": named("e", "f"), "drop": ["B", "boldly"]}
+    server.once("write", lambda call: call.reply | changes)
+    ask(client)
+    assert features(client) == ["boldly", "a", "c", "e"]
+
+
+class Misleading(SimulatedLLM):
+    """Puts its worst drafts first."""
+
+    def write(self, text, properties, rng):
+        reply = super().write(text, properties, rng)
+        return reply | {"texts": sorted(reply["texts"], key=score)}
+
+
+def test_the_llms_order_has_a_head_start_that_it_can_lose():
+    def taken_first(llm):
+        client, firsts = new_client(llm), []
+        play(client, 1)
+        for _ in range(14):
+            (text,) = texts_of(play(client, 1, 1))
+            plan = open_run(client._experiment).journal.all(Plan)[-1]
+            firsts.append(text == plan.slots[0].drafts["prompt"][0].text)
+        return firsts
+
+    class Wise(SimulatedLLM):
+        def write(self, *arguments):
+            reply = super().write(*arguments)
+            return reply | {"texts": sorted(reply["texts"], key=score, reverse=True)}
+
+    wise, misleading = taken_first(Wise()), taken_first(Misleading(write_noise=0.3))
+    assert sum(wise) >= 10
+    assert misleading[0]
+    assert sum(misleading[-7:]) <= 2
+
+
+def test_every_text_of_many_is_searched(llm):
+    names = "abcdef"
+    client = new_client(llm, [Text(name, seeds=["Be kind."]) for name in names], batch_size=3)
+    arms = play(client, 3, 3, lambda arm: {"score": sum(score(arm[name]) for name in names)})
+    arms = pd.DataFrame(arms.values())
+    assert all(set(arms[name][3:]) - set(arms[name][:3]) for name in names)
+
+
+def test_a_prompt_of_1600_characters_is_edited(llm):
+    seed = long_prompt(9)
+    assert 1500 < len(seed) < 2000
+    texts = texts_of(play(new_client(llm, [prompt([seed])]), 2))
+    assert all(text.endswith(seed.removeprefix("You route tickets.")) for text in texts)
+    assert llm.asked("write")[-1].count("Policy 5.") == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "rounds"),
+    [({}, 4), ({"batch_size": 5}, 1), ({"llm": LLM(SimulatedLLM(), instructions="short")}, 1)],
+)
+def test_optimize_learns_after_each_evaluation_unless_told_otherwise(settings, rounds):
+    settings = {"llm": SimulatedLLM(), "texts": [prompt()], "max_trials": 9} | settings
+    client = ax_elicit.optimize(evaluate, task=TASK, **settings)
+    assert ax_elicit.usage(client)["round"].max() == rounds
+
+
+def test_chat_chooses_the_ordinary_parameters_itself(server):
+    client = new_client(server.llm(), parameters=[TEMPERATURE], method="chat", batch_size=2)
+    play(client, 1, 2)
+    server.once("write", lambda c: c.reply | {"settings": [{"temperature": t} for t in (0.25, 7)]})
+    valid, spare = (arm["temperature"] for arm in ask(client, 2).values())
+    assert valid == 0.25
+    assert 0 <= spare <= 1
+
+
+def test_llambo_stops_asking_an_llm_that_has_lost_its_credit(llm):
+    llm.sample = lambda text, properties, rng: {
+        "configurations": [{"temperature": rng.uniform(0.8, 1)} for _ in range(5)]
+    }
+    method = LLAMBO(warm_start=False, trust=1e4)
+    client = new_client(llm, [], [TEMPERATURE], method=method, batch_size=3)
+    play(client, 11, 1, lambda arm: {"score": -abs(arm["temperature"] - 0.3)})
+    assert 0 < ax_elicit.usage(client)["round"].max() < 6
+
+
+@pytest.mark.parametrize("method", ["elicit", "opro"])
+def test_the_users_features_are_always_modelled_and_reported(llm, method):
+    client = new_client(llm, [prompt(features=[LENGTH, TONE])], method=method)
+    play(client, 2, evaluate=lambda arm: {"score": len(arm["prompt"]) / 100})
+    ask(client, 1)
+    assert features(client)[:2] == ["length", "boldly"]
+    assert not any("length" in strings(r"\d+\. ", request) for request in llm.asked("rate"))
+    texts = all_texts(client)[:10]
+    ratings = client._generation_strategy.adapter.embed("prompt", texts)
+    assert list(ratings[:, 0]) == list(map(LENGTH.rate, texts))
+    effects = FeatureEffects().compute(client._experiment).df.set_index("feature")["effect"]
+    assert effects["length"] > 0
+
+
+def test_a_rate_function_is_asked_for_again_after_a_load(llm, tmp_path):
+    client = new_client(llm, [text := prompt(features=[LENGTH])])
+    play(client, 1)
+    ax_elicit.save(client, tmp_path / "run.json")
+    client = ax_elicit.load(tmp_path / "run.json", llm=llm)
+    assert ax_elicit.best(client)
+    with pytest.raises(ElicitError, match="rate function"):
+        ask(client)
+    assert len(ask(configure(client, llm, [text]))) == 5
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: [Feature("a", low="", high="b")], "low must be a string"),
+        (lambda: [Feature("a", low="a", high="b", rate=3)], "must be a function"),
+        (lambda: [TONE, TONE], "distinct names"),
+        (lambda: [Feature("a", low="a", high="b", rate=len)], "'a' returned .* from 0 to 1"),
+        (lambda: [Feature("a", low="a", high="b", rate=float)], "'a' raised ValueError"),
+    ],
+)
+def test_a_bad_feature_names_its_cause(llm, make, message):
+    with pytest.raises(ElicitError, match=message):
+        ask(new_client(llm, [prompt(features=make())]))
+
+
+def earlier(rows, sign=1):
+    """Weekly tests on other content, whose base rates differ by far more than their texts."""
+    rng, writer = random.Random(0), SimulatedLLM()
+    texts = [f"Old {i} {writer.draft('', rng)}" for i in range(rows)]
+    scores = [10 * (i // 4 % 7) + sign * traits(t)["politely"] for i, t in enumerate(texts)]
+    return pd.DataFrame({"Week": np.arange(rows) // 4, "Subject": texts, "Score": scores})
+
+
+def past_effects(client):
+    effects = context_of(client._experiment).past_effects("prompt")[:, 0]
+    return dict(zip(features(client), effects, strict=True))
+
+
+@pytest.mark.parametrize("kind", ["client", "saved run", "spreadsheet"])
+@pytest.mark.parametrize("objective", ["score", "-score"])
+def test_effects_carry_over_from_the_past_and_its_texts_are_never_arms(
+    llm, tmp_path, kind, objective
+):
+    table = earlier(40)
+    table.to_csv(source := tmp_path / "past.csv", index=False)
+    if kind != "spreadsheet":
+        source = new_client(llm, [Text("subject")], objective=objective)
+        for row in table.itertuples():
+            index = source.attach_trial({"subject": row.Subject})
+            ax_elicit.tell(source, index, Result(row.Score, period=row.Week))
+    if kind == "saved run":
+        ax_elicit.save(source, tmp_path / "past.json")
+        source = tmp_path / "past.json"
+    client = new_client(llm, objective=objective, past=[source])
+    assert not llm.requests
+    assert distinct([*texts_of(play(client, 2)), *table["Subject"]])
+    assert len(client._experiment.trials) == 10
+    ax_elicit.save(client, tmp_path / "run.json")
+    effects = past_effects(configure(ax_elicit.load(tmp_path / "run.json"), llm))
+    assert effects.pop("politely") * (-1 if "-" in objective else 1) > 2
+    assert max(map(abs, effects.values())) < 1
+    assert all('"earlier"' in request for request in llm.asked("write"))
+
+
+@pytest.mark.parametrize(("results", "follows_the_past"), [(2, True), (24, False)])
+def test_the_past_is_a_prior_that_new_results_overrule(llm, tmp_path, results, follows_the_past):
+    earlier(80).to_csv(tmp_path / "past.csv", index=False)
+    client = new_client(llm, past=[tmp_path / "past.csv"], batch_size=2)
+    ask(client, 2)
+    for i in range(results):
+        text = SEED + " boldly" * (i % 2) + " politely" * (i // 2 % 8) + "!" * (i // 16)
+        tell(client, {"prompt": text}, {"score": (-traits(text)["politely"] + i % 2 / 99, 0.05)})
+    blunt, polite = client.predict([{"prompt": "So " + "politely " * n} for n in (0, 8)])
+    assert (polite["score"][0] > blunt["score"][0]) == follows_the_past
+
+
+def test_thousands_of_past_rows_cost_a_bounded_number_of_requests(llm, tmp_path):
+    earlier(4000).to_csv(tmp_path / "past.csv", index=False)
+    client = new_client(llm, past=[tmp_path / "past.csv"])
+    ask(client)
+    assert len(llm.requests) <= 3 + past.MOST_TEXTS // 40
+    assert set(past_effects(client)) == set(TRAITS)
+
+
+def test_a_past_that_cannot_be_used_is_refused_and_nothing_changes(llm, tmp_path):
+    client = new_client(llm)
+    for source, message in [
+        ("past.csv", "must be a list"),
+        ([tmp_path / "none.csv"], "none.csv"),
+        ([new_client(llm)], "Entry 1 of past has no results"),
+        ([3], "not int"),
+    ]:
+        with pytest.raises(ElicitError, match=message):
+            configure(client, llm, past=source, task="Another.")
+    assert open_run(client._experiment).setup.task == TASK
