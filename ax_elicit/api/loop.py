@@ -64,7 +64,7 @@ def optimize(
     Arguments not listed here are those of `configure`.
 
     Args:
-        evaluate: Takes the parameters and returns a number, `(mean, sem)` or a dict of those.
+        evaluate: Takes the parameters and returns a `Result`, or what its `metrics` takes.
         parameters, parameter_constraints: Ordinary parameters, as for `configure_experiment`.
         objective, outcome_constraints: As for `configure_optimization`: `"-cost"` minimizes, and
             `"a, b"` has two objectives. The first arm is the `baseline` of relative constraints.
