@@ -38,7 +38,8 @@ def _plain(fields: dict) -> dict:
     plain["table"] = [row["name"] for row in fields.get("table", ())]
     plain["wishes"] = fields.get("targets", [])
     if "table" in fields and fields["examples"]:
-        best = max(fields["examples"], key=lambda example: sum(example.results.values()))
+        sign = -1 if fields["brief"].goal.startswith("minimize") else 1
+        best = max(fields["examples"], key=lambda e: sign * next(iter(e.results.values()), 0))
         plain["best"] = best.text
     if order := fields.get("order"):
         plain |= {"parent": order.parent, "aims": fields_of(order.instruction).get("aims", {})}

@@ -90,10 +90,9 @@ def test_a_report_can_be_made_at_every_stage(llm, tmp_path):
 
 def test_the_report_in_a_browser(tmp_path):
     class Hostile(SimulatedLLM):
-        def define(self, *arguments):
-            features = super().define(*arguments)["features"]
-            features[0] |= {"name": SCRIPT + features[0]["name"], "high": SCRIPT, "why": ARABIC}
-            return {"features": features}
+        def write(self, *arguments):
+            reply = super().write(*arguments)
+            return reply | {"features": [{"name": SCRIPT, "high": SCRIPT + ARABIC}]}
 
         def draft(self, *arguments):
             return f"{SCRIPT} {super().draft(*arguments)}"

@@ -159,7 +159,7 @@ def test_suggest(cli, server, flip):
     assert all(text.startswith("'=") for text in suggested)
     assert distinct([*texts, *suggested])
     assert all("{ticket}" in text for text in suggested)
-    assert ("minimize score" in server.asked("define")[0]) == bool(flip)
+    assert ("minimize score" in server.asked("write")[0]) == bool(flip)
     assert [row[0] for row in history(cli, out)] == suggested
 
 
@@ -174,7 +174,7 @@ def test_suggest_prints_rows_to_append_and_heeds_a_guardrail(cli, server):
     assert status == 0
     assert "skipped 1 row: total or average (1)" in err
     assert re.fullmatch(r"Week;Subject line;Sent;Opens;Spam complaints\n(;[^\n]+;;;\n){2}", out)
-    assert "Spam_complaints <= 0.003" in server.asked("define")[0]
+    assert "Spam_complaints <= 0.003" in server.asked("write")[0]
     Path("sends.csv").write_text(f"{table}\n{out}")
     assert [row.pending for row in read_table("sends.csv").rows] == [False] * 7 + [True] * 2
 

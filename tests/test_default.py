@@ -242,8 +242,8 @@ def test_effects_carry_over_from_the_past_and_its_texts_are_never_arms(
     assert len(client._experiment.trials) == 10
     ax_elicit.save(client, tmp_path / "run.json")
     effects = past_effects(configure(ax_elicit.load(tmp_path / "run.json"), llm))
-    assert effects.pop("politely") * (-1 if "-" in objective else 1) > 2
-    assert max(map(abs, effects.values())) < 1
+    assert effects.pop("politely") * (-1 if "-" in objective else 1) > 1.5
+    assert max(map(abs, effects.values())) < 0.5
     assert all('"earlier"' in request for request in llm.asked("write"))
 
 

@@ -159,17 +159,16 @@ def test_the_default_length_follows_the_seeds(seeds, limit):
 def test_a_round_that_rates_its_drafts_judges_them_in_the_same_request(server):
     client = new_client(server.llm(), [prompt(rules=NO_REFUND)])
     play(client, 1)
-    refusals = {f"I will not write {i}: {{ticket}}": "refusal" for i in range(5)}
-    left = iter(refusals)
+    refusals = {f"I will not write {i}: {{ticket}}": "refusal" for i in range(2)}
     server.behave = lambda call: (
-        {"texts": [next(left), *call.reply["texts"][1:]]}
+        call.reply | {"texts": [*refusals, *call.reply["texts"][2:]]}
         if call.kind == "write"
         else verdicts(call, refusals)
     )
     assert not refusals.keys() & texts_of(ask(client))
     kinds = [call.kind for call in server.calls]
-    assert kinds == ["write", "judge", "define", "rate", *["write"] * 5, "rate"]
-    assert ax_elicit.usage(client)["rejected_drafts"].sum() == 5
+    assert kinds == ["write", "rate", "write", "rate", "rate"]
+    assert ax_elicit.usage(client)["rejected_drafts"].sum() == 2
 
 
 def refund_wins(arm):

@@ -104,7 +104,7 @@ def test_several_texts_have_their_own_features(llm):
     assert all(
         "Looks up orders." in a["tool"] and "{ticket}" not in a["tool"] for a in arms.values()
     )
-    assert sum('"a tool description"' in text for text in llm.asked("define")) == 2
+    assert sum('"a tool description"' in text for text in llm.asked("write")) == 2
     importances = client._generation_strategy.adapter.feature_importances("score")
     assert {name.partition(":")[0] for name in importances} == {"prompt", "tool"}
     assert sum(importances.values()) == pytest.approx(1)
@@ -114,7 +114,7 @@ def test_several_objectives(llm):
     client = new_client(llm, objective="score, -cost")
     arms = play(client, 3, evaluate=quality_and_cost)
     assert '"maximize score and minimize cost"' in llm.asked("write")[-1]
-    assert '"cost": ' in llm.asked("define")[-1]
+    assert '"cost": ' in llm.asked("write")[-1]
     spent = len(llm.requests)
     frontier = client.get_pareto_frontier()
     assert len(frontier) > 1
@@ -276,7 +276,7 @@ def test_run_trials_with_a_runner_and_a_metric(llm):
     client.run_trials(max_trials=9, parallelism=3, initial_seconds_between_polls=0)
     assert fitted_trials(client) == list(range(9))
     assert distinct(all_texts(client))
-    assert llm.asked("define")
+    assert llm.asked("write")
 
 
 def between_stock_nodes():
@@ -361,7 +361,10 @@ def test_reading_after_the_first_batch_alone(llm, method):
     arms = play(client, 1)
     assert client.get_model_predictions().keys() == arms.keys()
     assert client.get_best_parameters()[0] in arms.values()
-    assert [kind for kind, _ in llm.requests] == ["write", "judge"]
+    assert [kind for kind, _ in llm.requests] == [
+        "write",
+        "judge" if method != "elicit" else "rate",
+    ]
 
 
 def test_a_strategy_can_be_cloned(llm):

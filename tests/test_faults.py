@@ -42,16 +42,16 @@ def with_window(server, chars):
 
 
 def test_a_small_window_gets_fewer_examples_and_smaller_batches(wire):
-    with_window(wire, 2500)
+    with_window(wire, 5000)
     client = new_client(wire.llm())
-    assert distinct(texts_of(play(client, 4)))
-    assert 0 < wire.asked("write")[-1].count('"results"') < 8
+    assert distinct(texts_of(play(client, 5)))
+    assert 0 < wire.asked("write")[-1].count('"results"') < 20
     assert 0 < ax_elicit.usage(client)["failed_requests"].sum() < len(wire.calls) / 2
 
 
 def test_a_known_window_is_never_passed(server):
-    play(new_client(server.llm(max_prompt_chars=2500)), 3)
-    assert max(len(call.text) for call in server.calls) <= 2500
+    play(new_client(server.llm(max_prompt_chars=5000)), 5)
+    assert max(len(call.text) for call in server.calls) <= 5000
 
 
 def test_one_text_that_cannot_fit_gets_a_clear_error(wire):
@@ -69,7 +69,7 @@ def test_a_passing_failure_is_retried(wire, fault):
     wire.once("write", lambda call: fault)
     assert len(ask(client)) == 5
     assert ax_elicit.usage(client)[["requests", "failed_requests"]].sum().tolist() == [3, 1]
-    assert [call.kind for call in wire.calls] == ["write", "write", "judge"]
+    assert [call.kind for call in wire.calls] == ["write", "write", "rate"]
 
 
 def test_retry_after_is_honoured(wire):
@@ -134,7 +134,7 @@ def test_an_outage_leaves_no_trial_and_nothing_is_paid_twice(
     wire, tmp_path, status, attempts, reload
 ):
     llm = wire.llm(concurrency=1)
-    client = new_client(llm)
+    client = new_client(llm, method="orders")
     play(client, 1)
     wire.behave = lambda call: Fail(status, f"No: {KEY}") if len(wire.calls) > 7 else None
     with pytest.raises(LLMError) as raised:
@@ -153,7 +153,7 @@ def test_an_outage_leaves_no_trial_and_nothing_is_paid_twice(
 def test_a_round_goes_on_without_features_and_says_so(server):
     server.behave = lambda call: Say("No idea.") if call.kind == "define" else None
     with pytest.warns(ElicitWarning, match="no valid features"):
-        assert distinct(texts_of(play(new_client(server.llm()), 2)))
+        assert distinct(texts_of(play(new_client(server.llm(), method="orders"), 2)))
 
 
 def test_ctrl_c_does_not_wait_for_requests_and_leaves_the_experiment_intact(wire):
@@ -164,7 +164,7 @@ def test_ctrl_c_does_not_wait_for_requests_and_leaves_the_experiment_intact(wire
         ask(client)
     assert len(all_texts(client)) == 5
     assert len(ask(client)) == 5
-    assert len(wire.asked("define")) == 1
+    assert [call.kind for call in wire.calls[2:4]] == ["write", "write"]
     assert distinct(all_texts(client))
 
 
@@ -226,10 +226,9 @@ def test_usage_by_round_and_step(wire, llm):
     usage = ax_elicit.usage(client)
     assert usage[["round", "step", "requests", "rejected_drafts"]].to_numpy().tolist() == [
         [0, "seed", 2, 1],
-        [0, "judge", 2, 0],
-        [1, "define", 1, 0],
-        [1, "rate", 2, 0],
-        [1, "draft", 5, 0],
+        [0, "rate", 2, 0],
+        [1, "draft", 1, 0],
+        [1, "rate", 1, 0],
     ]
     assert usage["prompt_tokens"].sum() == sum(len(call.text) // 4 for call in wire.calls)
     assert (usage["cost"] > 0).all()

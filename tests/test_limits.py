@@ -47,4 +47,4 @@ def test_the_replies_of_a_failed_round_are_not_served_for_another_endpoint(serve
         ask(client)
     with Server() as other:
         ask(configure(client, other.llm()))
-    assert other.calls[0].kind == "define"
+    assert other.calls[0].kind == "write"

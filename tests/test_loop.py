@@ -14,6 +14,7 @@ from ax_elicit import LLM, ElicitError, Text, errors
 from benchmarks.simulated import score
 from tests.helpers import (
     SEED,
+    TEMPERATURE,
     all_texts,
     ask,
     bare_client,
@@ -63,19 +64,23 @@ def test_seeds_come_first_and_unchanged(llm, count):
     assert distinct(texts)
 
 
-def test_the_space_is_rebuilt_exactly_when_results_have_changed(llm):
+def rounds(client):
+    return list(ax_elicit.usage(client)["round"].unique())
+
+
+def test_a_round_starts_exactly_when_results_have_changed(llm):
     client = new_client(llm)
     play(client, 1)
-    assert not llm.asked("define")
+    assert rounds(client) == [0]
     trials = ask(client, 2)
     spent = len(llm.requests)
     trials |= ask(client, 3)
     assert len(llm.requests) == spent  # served from the batch planned above
     ask(client, 5)
-    assert len(llm.asked("define")) == 1
+    assert rounds(client) == [0, 1]
     client.complete_trial(5, {"score": 0.5})
     ask(client, 1)
-    assert len(llm.asked("define")) == 2
+    assert rounds(client) == [0, 1, 2]
     assert distinct(all_texts(client))
 
 
@@ -87,7 +92,8 @@ def test_arms_keep_coming_while_no_result_does(llm):
 
 def test_a_seeded_run_repeats(llm):
     first, second, other = (
-        texts_of(play(new_client(llm, random_seed=seed), 3)) for seed in (1, 1, 2)
+        play(new_client(llm, parameters=[TEMPERATURE], random_seed=seed, batch_size=2), 2, 2)
+        for seed in (1, 1, 2)
     )
     assert first == second != other
 

@@ -109,11 +109,12 @@ def test_no_rating_request_holds_a_score(method):
         for i, value in enumerate(scores):
             tell(client, {"prompt": f"Answer case {'abcdef'[i]}."}, {"score": value})
         ask(client)
-        assert any("0.7317" in text for text in llm.asked("define"))
+        assert any("0.7317" in text for _, text in llm.requests)
         for text in llm.asked("rate"):
             assert not any(str(value) in text for value in scores)
             assert not re.search('"(score|results|rank)"', text)
-        return {text for text in llm.asked("rate") if '"rule_1"' not in text}
+        rated = [view for text in llm.asked("rate") for view in strings(r"text_\d+: ", text)]
+        return [view for view in rated if view.startswith("Answer case")][:6]
 
     scores = [0.7317, 0.1243, 0.5591, 0.9127, 0.3389, 0.2861]
     assert first_ratings(scores) == first_ratings(scores[::-1])  # not even in the order
@@ -143,7 +144,7 @@ def test_degenerate_data_still_yields_new_texts(llm, method, case):
     texts = texts_of(play(client, 2, n, lambda p: {"score": result(p)}))
     assert len(texts) == 2 * n
     assert distinct(texts)
-    assert llm.asked("define")
+    assert steps(client, 1)
 
 
 def test_the_history_sample_is_stratified():
@@ -191,7 +192,9 @@ def test_baselines(llm, method, requests, sign):
     client = new_client(llm, method=method)
     texts = texts_of(play(client, 3))
     assert distinct(texts)
-    assert texts[:5] == texts_of(ask(new_client(SimulatedLLM())))  # the same first batch
+    assert texts[:5] == texts_of(
+        ask(new_client(SimulatedLLM(), method="ape"))
+    )  # the same first batch
     assert steps(client, 1) == {"draft": requests, "judge": 1}
     assert any(sign in text for text in llm.asked("write")[1:])
     assert any('"results"' in text for text in llm.asked("write")) == (

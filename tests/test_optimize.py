@@ -127,14 +127,16 @@ def test_a_result_is_saved_even_while_the_llm_is_writing(tmp_path):
     path, writing, saved = tmp_path / "run.json", threading.Event(), []
 
     class Slow(SimulatedLLM):
-        def define(self, *arguments):
+        def write(self, *arguments):
+            if len(self.requests) == 1:  # the first batch
+                return super().write(*arguments)
             writing.set()
             for _ in range(0 if saved else 300):
                 if ax_elicit.load(path)._experiment.trials[0].status.is_completed:
                     saved.append(True)
                     break
                 time.sleep(0.1)
-            return super().define(*arguments)
+            return super().write(*arguments)
 
     def late_seed(parameters):
         assert parameters["prompt"] != SEED or writing.wait(120)

@@ -197,7 +197,7 @@ def test_a_reply_that_takes_minutes_is_waited_for_and_paid_once(server, monkeypa
         lambda replies, timeout: real_wait(replies if timeout > 300 else [], timeout),
     )
     assert len(ask(new_client(server.llm()))) == 5
-    assert [call.kind for call in server.calls] == ["write", "judge"]
+    assert [call.kind for call in server.calls] == ["write", "rate"]
 
 
 def test_a_request_that_was_given_up_counts_in_usage_and_against_the_limit(server):

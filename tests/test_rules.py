@@ -75,11 +75,11 @@ def test_the_reason_for_a_rejection_reaches_the_next_draft(wire, rule, reason):
 def test_a_draft_without_a_verdict_does_not_pass(wire):
     wire.behave = lambda call: Say("No.") if call.kind == "judge" else None
     with pytest.raises(NoValidTextError, match="no verdict"):
-        ask(new_client(wire.llm(), [prompt(rules=["Be kind"])], batch_size=2))
+        ask(new_client(wire.llm(), [prompt(rules=["Be kind"])], batch_size=2, method="orders"))
 
 
 @pytest.mark.parametrize(
-    "method", ["elicit", QuickPaper(), "ape", "opro", "promptbreeder", "textgrad"]
+    "method", ["elicit", "chat", QuickPaper(), "ape", "opro", "promptbreeder", "textgrad"]
 )
 def test_every_method_obeys_the_rules(server, method):
     def spoil(call):
@@ -110,9 +110,9 @@ def test_the_writer_learns_of_an_abandoned_trial(wire, make):
         client.abandon_trial(index, "Too chatty")
     play(client, 2)
     told = json.dumps({"text": rejected["prompt"], "reason": "Too chatty"})
-    assert told in wire.asked("write")[6]
+    assert told in wire.asked("write")[2]
     assert told in wire.asked("write")[-1]
-    assert rejected["prompt"] not in wire.asked("define")[-1]
+    assert wire.asked("write")[-1].count(rejected["prompt"]) == 1  # not among the results
     assert distinct(all_texts(client))
 
 
@@ -168,7 +168,7 @@ def test_a_seeds_own_fences_and_tags_survive(wire, form):
     ],
 )
 def test_a_broken_reply_is_never_an_arm_or_a_rating(wire, fault):
-    client = new_client(wire.llm())
+    client = new_client(wire.llm(), method="orders")
     wire.once("write", lambda call: fault({"texts": [GOOD] * 4}))
     assert GOOD not in texts_of(play(client, 1))
     wire.once("rate", lambda call: fault({k: [0.123] * len(v) for k, v in call.reply.items()}))
@@ -183,7 +183,7 @@ def test_nothing_inside_a_valid_reply_is_no_text(wire):
 
 
 def test_repeats_up_to_case_and_spacing_are_replaced(wire):
-    client = new_client(wire.llm())
+    client = new_client(wire.llm(), method="orders")
     evaluated, pending, abandoned, *rest = ask(client).items()
     for index, _ in (evaluated, *rest):
         client.complete_trial(index, {"score": float(index)})
@@ -198,7 +198,7 @@ def test_repeats_up_to_case_and_spacing_are_replaced(wire):
 
 
 def test_bad_ratings_are_asked_again_for_those_texts_only(wire):
-    client = new_client(wire.llm())
+    client = new_client(wire.llm(), method="orders")
     play(client, 1)
 
     def spoil(call):

@@ -164,14 +164,14 @@ def test_sql_keeps_a_takeover_and_the_spend_of_a_failed_round(server, url):
     client = bare_client([old, TEMPERATURE], storage=StorageConfig(url=url))
     play(client, 1)
     configure(client, server.llm(), [Text("prompt")])
-    server.behave = lambda call: Fail(401) if call.kind == "write" else None
+    server.behave = lambda call: Fail(401) if call.kind == "rate" else None
     with pytest.raises(LLMError):
         ask(client)
     server.behave = lambda call: None
     loaded = ax_elicit.load(url, name="test", llm=server.llm())
     assert ax_elicit.usage(loaded)["requests"].sum() == len(server.calls)
     play(loaded, 1)
-    assert len(server.asked("define")) == 1
+    assert len(server.asked("write")) == 1
     assert len(all_texts(ax_elicit.load(url))) == 10
     with pytest.raises(StorageError, match=r"\['test'\]"):
         ax_elicit.load(url, name="other")
