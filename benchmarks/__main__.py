@@ -9,7 +9,6 @@ from ax_elicit.api.loop import quiet_ax
 NAMES = [
     "real",
     "replay",
-    "simulation",
     "protocol",
     "cost",
     "ab_test",

@@ -12,7 +12,7 @@ from ax.api.client import Client
 import ax_elicit
 from ax_elicit import LLM, Text
 from ax_elicit.llm import Reply, Request, template
-from ax_elicit.methods import Elicit, Paper
+from ax_elicit.methods import Paper
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.text_adapter import context_of
 from benchmarks import diagnostics
@@ -21,9 +21,6 @@ from benchmarks.gepa_peer import run_gepa
 BATCH = 5
 PEERS = ["ape", "opro", "promptbreeder", "textgrad", "gepa", "paper"]
 ABLATIONS = {
-    "elicit-no-bo": Elicit(bo=False),
-    "elicit-static": Elicit(static_features=True),
-    "elicit-one-draft": Elicit(drafts=1),
     "paper-no-refinement": Paper(refinements=0),
     "paper-no-bo": Paper(bo=False),
     "paper-static": Paper(static_features=True),

@@ -15,7 +15,7 @@ from benchmarks.simulated import SimulatedLLM, score
 from tests.helpers import MODEL, ROOT, TEMPERATURE, new_client, play, prompt
 
 FOLDER = ROOT / "tests/fixtures/recordings"
-METHODS = ["elicit", "paper", "ape", "opro", "promptbreeder", "textgrad", "llambo"]
+METHODS = ["elicit", "paper", "chat", "ape", "opro", "promptbreeder", "textgrad", "llambo"]
 
 
 class Recorder(SimulatedLLM):

@@ -11,7 +11,7 @@ from benchmarks import protocol
 from benchmarks.__main__ import main
 from benchmarks.diagnostics import cka
 from benchmarks.runner import finished
-from benchmarks.search import Problem, search
+from benchmarks.search import Problem, first_batch, search
 from benchmarks.simulated import SEED, SimulatedLLM, score
 from benchmarks.summary import compare
 from tests.server import KEY, MODELS, Say
@@ -23,16 +23,22 @@ def runs(tmp_path, monkeypatch):
     return tmp_path / "runs"
 
 
-def test_the_simulation_shares_first_batches_and_resumes(runs, capsys):
-    command = ["simulation", "--sizes", "short", "--methods", "elicit", "opro", "gepa", "--seeds"]
-    main([*command, "1"])
-    main([*command, "2"])
-    results = [result for _, result in finished("simulation")]
-    assert len(results) == 6
-    assert results[0]["scores"][:5] == results[1]["scores"][:5] == results[2]["scores"][:5]
-    assert all(len(result["scores"]) == 30 and result["requests"] for result in results)
+def test_methods_share_their_first_batch_and_are_compared(runs, capsys):
+    problem, llm = (
+        Problem("Route.", Text("prompt", seeds=[SEED]), score, score),
+        LLM(SimulatedLLM()),
+    )
+    first = first_batch(problem, llm, 0)
+    results = [
+        search(problem, method, llm, first, 0, trials=10) | {"method": method, "seed": 0}
+        for method in ("elicit", "opro", "gepa")
+    ]
+    assert all(
+        r["texts"][:5] == first and len(r["scores"]) == 10 and r["requests"] for r in results
+    )
+    compare("simulated", results)
     assert "wins or ties" in capsys.readouterr().out
-    assert (runs / "simulated-short.png").exists()
+    assert (runs / "simulated.png").exists()
 
 
 @pytest.mark.models
