@@ -39,19 +39,20 @@ def test_the_analyses_show_what_matters_without_the_llm(llm, objective):
     assert effects["effect"].abs().iloc[1] < 25
     assert "cut the cross-validated error" in cards["FeatureEffects"].subtitle
     assert "rates them: 1." in cards["FeatureEffects"].subtitle
-    assert cards["FeatureMap"].df["kind"].value_counts().to_dict() == {
-        "tested": 25,
-        "draft": 10,
-        "target": 5,
-    }
-    assert list(cards["FeatureHistory"].df["round"].unique()) == [1, 2, 3, 4]
+    assert cards["FeatureMap"].df["kind"].value_counts().to_dict() == {"tested": 25, "draft": 3}
+    assert list(cards["FeatureHistory"].df["round"].unique()) == [0, 1, 2, 3, 4]
     progress = cards["Progress"].df
     assert progress["best"].iloc[-1] == pytest.approx(ax_elicit.best(client).modelled)
     assert cards["Spend"].df.equals(ax_elicit.usage(client))
 
 
+def test_the_defaults_reason_for_a_text_is_the_llms_analysis(llm):
+    play(client := new_client(llm), 2)
+    assert set(analysis.Lineage().compute(client._experiment).df["reason"][5:]) == {"A note."}
+
+
 def test_lineage_and_diff(llm):
-    client = new_client(llm)
+    client = new_client(ax_elicit.LLM(llm, instructions="short"))
     arms = play(client, 2, evaluate=lambda p: {"score": (score(p["prompt"]), 0.01)})
     tell(client, arms[3], {"score": (score(arms[3]["prompt"]), 0.01)})
     cards = cards_of(client)
@@ -60,6 +61,7 @@ def test_lineage_and_diff(llm):
     leaders = sorted(range(5), key=lambda i: score(arms[i]["prompt"]))[-3:]
     assert set(lineage["parent"][5:10]) <= set(leaders)
     assert lineage["reason"][5:10].str.startswith("aim for ").all()
+    assert (cards["FeatureMap"].df["kind"] == "target").sum() == 5
     diff, winner = cards["BestDiff"].df, ax_elicit.best(client).parameters["prompt"]
     assert "".join(diff.query("change != 'removed'")["text"]) == winner
     assert "".join(diff.query("change != 'added'")["text"]).split() == SEED.split()

@@ -104,7 +104,7 @@ def test_several_texts_have_their_own_features(llm):
     assert all(
         "Looks up orders." in a["tool"] and "{ticket}" not in a["tool"] for a in arms.values()
     )
-    assert sum('"a tool description"' in text for text in llm.asked("write")) == 2
+    assert sum('"a tool description"' in text for text in llm.asked("write")) == 3
     importances = client._generation_strategy.adapter.feature_importances("score")
     assert {name.partition(":")[0] for name in importances} == {"prompt", "tool"}
     assert sum(importances.values()) == pytest.approx(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
@@ -24,6 +25,8 @@ ADDED = 3
 ABSENT = "The text does not."
 #: A text has a feature from this rating up, and lacks it up to `LACKS`.
 HAS, LACKS = 0.6, 0.4
+#: How much of the LLM's analysis is kept, as the reason for its drafts.
+REASON_CHARS = 400
 
 
 class Hypothesis(BaseModel, str_strip_whitespace=True):
@@ -74,7 +77,9 @@ class Thinker:
             n=n, room=self._room, following=bool(self._features), wishes=bool(self._wishes)
         )
         spare = self._method.drafts if self._method.bo else 0
-        return self._write("draft", [self._order(instruction, "the next to test", n + spare, n)])
+        drafts = self._write("draft", [self._order(instruction, "the next to test", n + spare, n)])
+        reason = shorten(getattr(self._writer.replies[0][0], "analysis", ""), REASON_CHARS)
+        return [draft.model_copy(update={"reason": reason or draft.reason}) for draft in drafts]
 
     @property
     def _room(self) -> int:
