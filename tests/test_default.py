@@ -141,7 +141,7 @@ def test_a_prompt_of_1600_characters_is_edited(llm):
 
 @pytest.mark.parametrize(
     ("settings", "rounds"),
-    [({}, 4), ({"batch_size": 5}, 1), ({"llm": LLM(SimulatedLLM(), instructions="short")}, 1)],
+    [({}, 6), ({"batch_size": 5}, 1), ({"llm": LLM(SimulatedLLM(), instructions="short")}, 1)],
 )
 def test_optimize_learns_after_each_evaluation_unless_told_otherwise(settings, rounds):
     settings = {"llm": SimulatedLLM(), "texts": [prompt()], "max_trials": 9} | settings

@@ -22,6 +22,7 @@ from tests.helpers import SEED, TASK, TEMPERATURE, all_texts, distinct, evaluate
 
 def optimize(evaluate=evaluate, **settings):
     defaults = {"llm": SimulatedLLM(), "texts": [prompt()], "max_trials": 12, "random_seed": 0}
+    defaults["batch_size"] = 5
     return ax_elicit.optimize(evaluate, task=TASK, **defaults | settings)
 
 

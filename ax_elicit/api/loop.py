@@ -74,9 +74,9 @@ def optimize(
         path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
         confirm: How many of the last evaluations measure the leaders again. By default a fifth,
             if the scores are noisy.
-        batch_size: How many arms are planned together. By default the first batch has five. With
-            no executor, each later arm is then planned alone, from all results so far, unless the
-            method is `"paper"` or the writer is a small one.
+        batch_size: How many arms are planned together. By default that is five with an executor,
+            `"paper"` or a small writer. Otherwise each arm after a first few is planned alone,
+            from all results so far.
     """
     if not callable(evaluate):
         raise ElicitError(f"evaluate must be a function, not {evaluate!r:.80}.")
@@ -97,25 +97,27 @@ def optimize(
         fresh, client = client, resumed or client
         experiment = experiment_of(client)
         old = open_run(experiment).setup if has_run(experiment) else None
+        method = method_of(method)
+        alone = not (executor or batch_size is not None or method.batched or LLM.of(llm).short)
+        if batch_size is None:
+            batch_size = method.openers if alone else BATCH_SIZE
         configure(
             client,
             task=task,
             llm=llm,
             texts=texts,
             method=method,
-            batch_size=BATCH_SIZE if batch_size is None else batch_size,
+            batch_size=batch_size,
             max_trials=max_trials,
             past=past,
             random_seed=random_seed,
         )
         if resumed:
             _require_same(fresh, resumed, old)
-        setup = open_run(experiment).setup
-        alone = not (executor or batch_size or setup.short or method_of(method).batched)
         budget = Confirmation(client, max_trials, confirm)
         try:
             with Dispatcher(client, evaluate, executor, file) as dispatcher:
-                _run(client, dispatcher, budget, setup.batch_size, alone)
+                _run(client, dispatcher, budget, batch_size, alone)
         except BaseException as error:
             error.client = client  # type: ignore[attr-defined]
             raise

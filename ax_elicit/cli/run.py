@@ -39,7 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a text to start from; repeatable",
     )
     add("--trials", type=int, default=30, metavar="N", help="evaluations in all (default: 30)")
-    add("--batch-size", type=int, metavar="N", help="texts planned together (default: 5, then 1)")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="texts planned together (default: one at a time)",
+    )
     add("--parallel", type=int, default=1, metavar="N", help="evaluations at once (default: 1)")
     add(
         "--timeout",

@@ -35,6 +35,8 @@ class Method(ABC):
     name: ClassVar[str]
     #: Whether `optimize` works in batches even where it could learn after each evaluation.
     batched: ClassVar[bool] = False
+    #: The size of the first batch, where `optimize` learns after each evaluation that follows it.
+    openers: ClassVar[int] = 5
 
     history: Count = 12
     warm_start: Switch = False

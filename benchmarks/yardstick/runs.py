@@ -109,10 +109,11 @@ class Run:
         past: Sequence[Path] = (),
     ) -> None:
         """Evaluate a first batch, then batches of the contender's size, up to `trials` in all."""
+        first = BATCH if contender.is_peer or contender.step == BATCH else Elicit.openers
         controls = (self.problem.week(trials - 1) or 1) - 1
         settings = {"llm": llm, "method": contender.method, "max_trials": trials + controls}
-        configure(self.client, self.problem, seeds, batch_size=BATCH, past=past, **settings)
-        self._evaluate_next(BATCH)
+        configure(self.client, self.problem, seeds, batch_size=first, past=past, **settings)
+        self._evaluate_next(first)
         if contender.step != BATCH:
             configure(self.client, self.problem, seeds, batch_size=contender.step, **settings)
         while len(self.rows) < trials:

@@ -40,6 +40,7 @@ class Elicit(Method):
     """
 
     name = "elicit"
+    openers = 3
 
     history: Count = 100
     features: CountOrZero = 12
