@@ -24,15 +24,31 @@ import ax_elicit
 from ax_elicit import LLM, Text, cli
 from ax_elicit.api.loop import quiet_ax
 from ax_elicit.methods.elicit import thinking
+from benchmarks.fields import fields_of
 from benchmarks.search import new_client
-from benchmarks.simulated import SEED, SimulatedLLM, long_prompt, score
+from benchmarks.simulated import SEED, TRAITS, SimulatedLLM, long_prompt, score
 from benchmarks.summary import show
 from tests.server import Server
 
 TASK = "Route a support ticket."
 
 
-class Slow(SimulatedLLM):
+class Prolific(SimulatedLLM):
+    """Keeps the default's space full, replaces three features each round, and reasons at length."""
+
+    def write(self, text, properties, rng):
+        reply = super().write(text, properties, rng)
+        if "features" in properties:
+            names = [
+                f"idea {rng.randrange(9999)}" for _ in range(properties["features"]["maxItems"])
+            ]
+            reply["features"] += [{"name": n, "high": f"The text has {n} in it."} for n in names]
+            idle = [name for name in fields_of(text)["table"] if name not in TRAITS]
+            reply |= {"drop": idle[:3], "analysis": "The results show this. " * 25}
+        return reply
+
+
+class Slow(Prolific):
     """Knows the longest chain of requests of which each began after the one before had ended."""
 
     depth = 0
@@ -62,9 +78,9 @@ def cpu(into: dict, name: str):
 def one_round(method: str, texts: int, n: int, write_noise: float = 0.25) -> dict:
     """Five trials after `texts` results. The default makes the history, but for its last round."""
     text = Text("prompt", seeds=[SEED])
-    client = new_client(TASK, text, LLM(SimulatedLLM()), 0)
+    client = new_client(TASK, text, LLM(Prolific()), 0)
     play(client, texts // 5 - 1)
-    ax_elicit.configure(client, task=TASK, llm=SimulatedLLM(), method=method)
+    ax_elicit.configure(client, task=TASK, llm=Prolific(), method=method)
     play(client, 5 // n, n)
     llm = Slow(write_noise=write_noise)
     ax_elicit.configure(client, task=TASK, llm=LLM(llm, concurrency=32), method=method)

@@ -35,6 +35,8 @@ class ResultsAdapter(compat.AdapterBase):
         ElicitError: Fewer than two arms have results.
     """
 
+    _searching = False
+
     def __init__(self, experiment: Experiment, data: Data | Results | None = None) -> None:
         results = data if isinstance(data, Results) else read_results(experiment, data)
         if not results.can_model:
@@ -73,12 +75,16 @@ class ResultsAdapter(compat.AdapterBase):
             return []
 
     def _generate(self, n: int, pending: Sequence[Arm], fixed: Arm, **search: Any) -> GeneratorRun:
-        return self.gen(
-            n,
-            pending_observations=self._pending(pending),
-            fixed_features=ObservationFeatures(dict(fixed)) if fixed else None,
-            model_gen_options={"optimizer_kwargs": search},
-        )
+        self._searching = True
+        try:
+            return self.gen(
+                n,
+                pending_observations=self._pending(pending),
+                fixed_features=ObservationFeatures(dict(fixed)) if fixed else None,
+                model_gen_options={"optimizer_kwargs": search},
+            )
+        finally:
+            self._searching = False
 
     def acquisition_values(self, candidates: Sequence[Arm], pending: Sequence[Arm]) -> list[float]:
         """The value of evaluating each candidate in addition to the pending arms."""

@@ -63,12 +63,8 @@ class LLMNode(compat.NodeBase):
                 "ElicitNode needs an experiment with a Text, and LLAMBO's nodes need one set up "
                 "with method='llambo'."
             )
-        self._session.call = (
-            experiment,
-            read_results(experiment, data),
-            _fixed(experiment, fixed),
-            n,
-        )
+        results = self._session.reuse(read_results(experiment, data))
+        self._session.call = experiment, results, _fixed(experiment, fixed), n
 
     def get_next_candidate(self, pending_parameters: list[Arm]) -> Arm:
         experiment, results, fixed, n = self._session.call
@@ -175,6 +171,14 @@ class _Session:
         self.filed: set[int] = set()  # records on generator runs that have no trial yet
         self.adapter: tuple[object, ResultsAdapter] | None = None
         self.handed_over: str | None = None
+        self._results: tuple[object, Results] | None = None
+
+    def reuse(self, new: Results) -> Results:
+        """The results of the last call if nothing has changed, with their fitted model."""
+        state = (new.key, new.periods, new.stopped)
+        if self._results is None or self._results[0] != state:
+            self._results = state, new
+        return self._results[1]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Session, ()

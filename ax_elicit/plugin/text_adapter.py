@@ -114,6 +114,8 @@ class TextArmAdapter(ResultsAdapter):
     ) -> TModelPredict:
         """The GP's prediction, or for an arm with results the estimate that `best` goes by."""
         means, covariances = super().predict(observation_features, use_posterior_predictive)
+        if self._searching:  # Ax predicts its best point after each search, which nobody reads
+            return means, covariances
         measured = {frozenset(self._results.arms[a].items()): a for a in self._results.means.index}
         for i, point in enumerate(observation_features):
             arm = measured.get(frozenset(point.parameters.items()))
