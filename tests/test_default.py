@@ -277,4 +277,7 @@ def test_a_past_that_cannot_be_used_is_refused_and_nothing_changes(llm, tmp_path
     ]:
         with pytest.raises(ElicitError, match=message):
             configure(client, llm, past=source, task="Another.")
+    earlier(8).to_csv(tmp_path / "past.csv", index=False)
+    with pytest.raises(ElicitError, match="Only method='elicit' can use past"):
+        configure(client, llm, past=[tmp_path / "past.csv"], task="Another.", method="opro")
     assert open_run(client._experiment).setup.task == TASK

@@ -24,6 +24,7 @@ import ax_elicit
 from ax_elicit import ElicitError, LLMError, StorageError, Text, TextParameter
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
+from ax_elicit.plugin.reading import read_results
 from ax_elicit.state.records import Head
 from ax_elicit.state.versions import pack, unpack
 from benchmarks.simulated import SimulatedLLM, long_prompt
@@ -377,3 +378,19 @@ def test_a_copy_of_an_experiment_has_a_run_of_its_own(llm):
     assert twin == client._experiment
     play(client, 1)
     assert list(ax_elicit.usage(twin)["round"].unique()) == [0]
+
+
+@pytest.mark.parametrize("fixture", ["v2.json", "v2-midrun.json", "v2.sqlite"])
+def test_format_version_2_opens_whole(llm, tmp_path, fixture):
+    copy = shutil.copy(ROOT / "tests/fixtures" / fixture, tmp_path)
+    client = ax_elicit.load(copy if fixture.endswith("json") else f"sqlite:///{copy}", llm=llm)
+    run = open_run(experiment_of(client))
+    text = run.setup.texts["prompt"]
+    assert (text.template, text.features[0].name, run.setup.max_trials) == ("format", "boldly", 9)
+    assert (len(all_texts(client)), len(run.past("prompt"))) == (4, 8)
+    results = read_results(experiment_of(client))
+    assert results.periods == dict.fromkeys(range(3), "week 1")
+    assert list(results.measurements({"score": 1})["size"]) == [1000] * 3
+    assert ax_elicit.best(client).caveat is None
+    assert len(ask(client, 2)) == 2
+    assert not llm.requests

@@ -18,7 +18,11 @@ from ax_elicit.plugin.clients import AnyClient, experiment_of
 
 
 def report(client: "AnyClient | Experiment", path: str | os.PathLike[str]) -> None:
-    """Write one HTML file that opens offline. It never calls the LLM."""
+    """Write one HTML file that opens offline. It never calls the LLM.
+
+    Raises:
+        StorageError: The file cannot be written.
+    """
     write_report(experiment_of(client), path)
 
 

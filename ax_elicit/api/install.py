@@ -13,6 +13,7 @@ from ax_elicit.core.run import Run
 from ax_elicit.core.setup import Setup, settings_of
 from ax_elicit.errors import ElicitError, require_count
 from ax_elicit.llm import LLM
+from ax_elicit.methods import Elicit
 from ax_elicit.methods.base import Method, method_of
 from ax_elicit.plugin import compat
 from ax_elicit.plugin.attachment import attach, has_run, open_run, store
@@ -77,6 +78,11 @@ def install(
         taken_over=earlier.taken_over if earlier else len(experiment.trials),
     )
     evidence = read_past(past, all_texts, np.sign(sum(goal.objectives[0].values())))
+    if evidence and (setup.short or not isinstance(method, Elicit)):
+        raise ElicitError(
+            "Only method='elicit' can use past, and only with an LLM that takes the full "
+            "instructions, which the local one does not."
+        )
     run = run or Run(setup, Journal())
     run.change(setup)
     if evidence and [evidence] != run.journal.all(Past)[-1:]:

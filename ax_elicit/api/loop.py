@@ -55,7 +55,7 @@ def optimize(
     random_seed: int | None = None,
     past: Iterable[Source] = (),
 ) -> Client:
-    """Optimize texts against `evaluate`, and return the `Client`. Pass it to `best`.
+    """Optimize texts against `evaluate`.
 
     An evaluation that raises, or returns no finite objective, fails its trial and the run goes on.
     If the evaluator is broken, so that it also fails on an arm that has worked before or none has,
@@ -68,8 +68,7 @@ def optimize(
         parameters, parameter_constraints: Ordinary parameters, as for `configure_experiment`.
         objective, outcome_constraints: As for `configure_optimization`: `"-cost"` minimizes, and
             `"a, b"` has two objectives. The first arm is the `baseline` of relative constraints.
-        max_trials: Evaluations in all, including failed ones and those before a resume. Only the
-            check of an evaluator whose last two or more evaluations failed can go beyond it.
+        max_trials: Evaluations in all, including failed ones and those before a resume.
         executor: Runs evaluations side by side. Each that ends is replaced at once.
         path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
         confirm: How many of the last evaluations measure the leaders again. By default a fifth,
@@ -77,6 +76,16 @@ def optimize(
         batch_size: How many arms are planned together. By default that is five with an executor,
             `"paper"` or a small writer. Otherwise each arm after a first few is planned alone,
             from all results so far.
+
+    Returns:
+        The `Client`. Pass it to `best`.
+
+    Raises:
+        ElicitError: The evaluator is broken, the LLM fails, or a spend limit is reached.
+        StorageError: `path` holds another experiment, or cannot be written.
+
+    Example:
+        >>> client = optimize(evaluate, task="Route a ticket.", llm="local", texts=[Text("prompt")])
     """
     if not callable(evaluate):
         raise ElicitError(f"evaluate must be a function, not {evaluate!r:.80}.")

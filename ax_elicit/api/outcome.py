@@ -29,7 +29,7 @@ def tell(client: AnyClient, trial_index: int, result: Result | Value | Mapping[s
             is left as it was.
 
     Example:
-        >>> tell(client, 3, Result(Rate(2640, 12000), period="week 44"))  # doctest: +SKIP
+        >>> tell(client, 3, Result(Rate(2640, 12000), period="week 44"))
     """
     kind_of(client)
     experiment = experiment_of(client)
@@ -50,6 +50,15 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
 
     Args:
         metric: With several objectives, the one to choose by.
+
+    Returns:
+        The arm, with its lift over the baseline and whether to ship it.
+
+    Raises:
+        ElicitError: No trial has a result, or there are several objectives and no `metric`.
+
+    Example:
+        >>> best(client).parameters["prompt"]
     """
     findings = Findings(experiment_of(client), metric)
     goal = findings.results.goal
@@ -66,7 +75,11 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
 def usage(client: "AnyClient | Experiment") -> pd.DataFrame:
     """Requests, tokens, cost in US dollars and rejected drafts, by round and step.
 
-    Round 0 is the first batch. `requests` includes `failed_requests` and `bad_replies`. `cost` is
-    NaN where the model has no known price.
+    Returns:
+        A row for each round and step. Round 0 is the first batch. `requests` includes
+        `failed_requests` and `bad_replies`. `cost` is NaN where the model has no known price.
+
+    Example:
+        >>> usage(client)["cost"].sum()
     """
     return spend_table(open_run(experiment_of(client)).journal.all(Spent))

@@ -51,6 +51,14 @@ def configure(
             are left, and combines what worked toward the end. It stops nothing.
         past: Clients, saved runs or spreadsheets of related experiments. What their texts show
             is a prior that new results can overrule. Left out, the earlier `past` stays.
+
+    Raises:
+        ElicitError: A setting is not valid, or a seed breaks its own rules.
+
+    Example:
+        >>> prompt = Text("prompt", seeds=["Route this ticket: {ticket}"])
+        >>> configure(client, task="Route a ticket.", llm="local", texts=[prompt])
+        >>> client.get_next_trials(5)
     """
     kind = clients.kind_of(client)
     install(
@@ -80,7 +88,11 @@ def strategy(
     max_trials: int | None = None,
     past: Iterable[Source] = (),
 ) -> GenerationStrategy:
-    """Set up a bare `Experiment` as `configure` does, and return a strategy for it."""
+    """Set up a bare `Experiment` as `configure` does, with the same arguments and errors.
+
+    Returns:
+        A strategy for the experiment.
+    """
     if not isinstance(experiment, Experiment):
         raise ElicitError(
             f"Expected an Ax Experiment, not {type(experiment).__name__}. For a client, use "
@@ -101,7 +113,14 @@ def strategy(
 
 
 def reject(client: AnyClient, trial_index: int, reason: str | None = None) -> None:
-    """Abandon a trial that you will not evaluate. The writer is told of it, and why."""
+    """Abandon a trial that you will not evaluate. The writer is told of it, and why.
+
+    Raises:
+        ElicitError: There is no such open trial.
+
+    Example:
+        >>> reject(client, 7, "Too chatty")
+    """
     clients.abandon(client, trial_index, reason)
 
 

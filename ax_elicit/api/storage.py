@@ -25,7 +25,11 @@ from ax_elicit.state.versions import KEY, VERSION
 
 
 def save(client: AnyClient, path: str | os.PathLike[str]) -> None:
-    """Write the client as JSON. The file is replaced whole or not at all, and holds no key."""
+    """Write the client as JSON. The file is replaced whole or not at all, and holds no key.
+
+    Raises:
+        StorageError: The file cannot be written, or another process is running on it.
+    """
     with RunFile.locked(path) as file:
         file.remember(client)
         file.write({}, last=True)
@@ -45,6 +49,15 @@ def load(
         name: The experiment, if the database holds several.
         llm: The LLM to go on with. It is needed for generating if the run used an endpoint or a
             provider object of its own. Stored spend limits hold unless it sets others.
+
+    Returns:
+        A `Client` or an `AxClient`, with every stored result.
+
+    Raises:
+        StorageError: The run is missing, corrupt, or from a later version.
+
+    Example:
+        >>> best(load("run.json"))
     """
     client = storage.from_database(str(path), name) if _is_url(path) else _read(Path(path))
     if llm is not None:

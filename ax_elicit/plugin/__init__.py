@@ -1,4 +1,4 @@
-"""The Ax plugin, and the only place that touches Ax's private names."""
+"""The Ax plugin. Only `compat` touches Ax's private names."""
 
 # Importing Ax runs our hook, which imports modules of this package. None may be half imported then.
 import ax  # noqa: F401

@@ -51,5 +51,6 @@ def _migrate_version_1(setup: StoredSetup) -> None:
     gone = ["exact_fits", "rank_drafts", "max_features", "text_kernel"]
     if setup.method == "elicit":
         gone += ["feature_sets", "refinements", "tolerance"]
+        gone += ["history"] * (setup.method_settings.get("history") == 8)  # its default too
     for name in gone:
         setup.method_settings.pop(name, None)
