@@ -65,11 +65,12 @@ def test_ax_can_go_on_from_it(copies, tmp_path):
 
 @pytest.mark.parametrize("load", LOADERS)
 def test_a_torn_write_costs_nothing_earlier_and_corruption_is_an_error(copies, tmp_path, load):
-    before, after = copies[12:14]
+    done = next(i for i in range(10, 19) if len(copies[i]) == len(copies[i + 1]))  # in place
+    before, after = copies[done : done + 2]
     changed = [i for i, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
     for cut in (changed[1], changed[len(changed) // 2], changed[-1]):
         for torn in (after[:cut] + before[cut:], before[:cut] + after[cut:]):
-            assert len(scores(opened(torn, tmp_path, load))) == 12
+            assert len(scores(opened(torn, tmp_path, load))) == done
     spot = changed[len(changed) // 2]
     with pytest.raises(StorageError, match="corrupt"):
         opened(after[:spot] + "AB"[after[spot] == "A"] + after[spot + 1 :], tmp_path, load)

@@ -156,7 +156,7 @@ class Driver:
         earlier = {} if self._relay else self._record(job)
         spent = {name: earlier.get(name, 0) for name in ("requests", "tokens")}
         run = Run(problem, self._path(job), header, spent)
-        seeds = self._record(job.opening)["texts"] if job.opening else [problem.brief.seed]
+        seeds = [problem.brief.seed, *(self._record(job.opening)["texts"] if job.opening else ())]
         try:
             if job.contender.base == "gepa":
                 run.search(job.contender, llm, seeds, BATCH)

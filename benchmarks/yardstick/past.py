@@ -23,7 +23,8 @@ def write_past(problem: Problem, results: Path, sign: int, path: Path) -> Path:
         for file in sorted(results.glob("chat/tune-*.plain.json"))
         for run in [json.loads(file.read_text("utf-8"))]
         if family_of(run["instance"]) is family_of(problem.instance)
-        for row in run["evaluations"][1:]
+        for row in run["evaluations"]
+        if row["arm"][TEXT]
     }
     if len(texts) < WEEKS * BATCH:
         raise ValueError(f"{results} needs finished runs of chat on tune:0-11 first.")

@@ -76,10 +76,10 @@ def configure(client: Client, problem: Problem, seeds: Sequence[str], **settings
 
 
 def first_batch(problem: Problem, llm: ax_elicit.LLM) -> list[str]:
-    """The seed and four more texts, from the opening that the package gives its baselines."""
+    """Four texts to go with the seed, from the opening that the package gives its baselines."""
     client = new_client(problem)
     configure(client, problem, [problem.brief.seed], llm=llm, method="opro")
-    return [str(arm[TEXT]) for arm in client.get_next_trials(BATCH).values()]
+    return [str(arm[TEXT]) for arm in client.get_next_trials(BATCH).values()][1:]
 
 
 class Run:
@@ -165,6 +165,11 @@ class Run:
         arms["safe"] = self.problem.limit is None or arms[GUARDRAIL] <= self.problem.limit
         return round(float(arms.sort_values(["safe", "lift"])["true"].iloc[-1]), 5)
 
+    def _without_seed(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A seed may come from the data, which stored runs do not redistribute."""
+        is_seed = row["arm"][TEXT] == self.problem.brief.seed
+        return row | {"arm": row["arm"] | {TEXT: None}} if is_seed else row
+
     def save(self, done: bool, stopped: str | None = None) -> None:
         usage = ax_elicit.usage(self.client)
         tokens = usage["prompt_tokens"].sum() + usage["completion_tokens"].sum()
@@ -177,6 +182,6 @@ class Run:
             "tokens": self.spent["tokens"] + int(tokens),
             "cpu_seconds": round(time.process_time() - self._started, 1),
             "controls": self.controls,
-            "evaluations": self.rows,
+            "evaluations": [self._without_seed(row) for row in self.rows],
         }
         write(self._path, json.dumps(record, ensure_ascii=False) + "\n")
