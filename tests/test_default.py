@@ -281,3 +281,10 @@ def test_a_past_that_cannot_be_used_is_refused_and_nothing_changes(llm, tmp_path
     with pytest.raises(ElicitError, match="Only method='elicit' can use past"):
         configure(client, llm, past=[tmp_path / "past.csv"], task="Another.", method="opro")
     assert open_run(client._experiment).setup.task == TASK
+
+
+def test_a_long_leader_that_breaks_a_rule_is_not_the_one_edited(llm):
+    client = new_client(llm)
+    play(client, 1)
+    tell(client, {"prompt": long_prompt(9).replace("{ticket}", "")}, {"score": 9.0})
+    assert all("Policy" not in text for text in texts_of(ask(client)))

@@ -76,7 +76,8 @@ class Context:
             if (text := str(rejected.arm[name])) not in leaders
         ]
         taken = [*history.values(name), *(arm[name] for arm in self.carried)]
-        leader = next(iter(leaders), rules.original)
+        # Edits of a text that breaks a rule would break it too.
+        leader = next((t for t in leaders if not self.run.fault(rules, t)), rules.original)
         return Writer(self.caller, self.judge(name), self.brief(name), taken, vetoed, leader)
 
     def rate(
