@@ -109,7 +109,7 @@ class Server(ThreadingHTTPServer):
 
     def slip_in(self, *texts):
         """Make `texts` the first drafts of the next reply."""
-        self.once("write", lambda c: {"texts": [*texts, *c.reply["texts"][len(texts) :]]})
+        self.once("write", lambda c: c.reply | {"texts": [*texts, *c.reply["texts"][len(texts) :]]})
 
 
 def with_counts(schema):

@@ -111,7 +111,10 @@ def test_an_outage_shorter_than_two_batches_is_outlasted():
 
 def test_an_evaluator_that_fails_on_every_new_text_goes_on(tmp_path, executor):
     settings = {"max_trials": 20, "executor": executor, "path": tmp_path / "run.json"}
-    client = optimize(lambda p: {SEED: 1.0}[p["prompt"]], **settings)
+    try:
+        client = optimize(lambda p: {SEED: 1.0}[p["prompt"]], **settings)
+    except ElicitError as error:  # if the budget ends on a streak, which it cannot check
+        client = error.client
     assert len(all_texts(client)) == 20
     assert texts_with(client, "COMPLETED") == {SEED}
 

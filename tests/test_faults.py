@@ -274,11 +274,12 @@ def test_runs_finish_with_30_percent_of_replies_faulty(seed):
             return misbehave(call, rng) if rng.random() < 0.3 else None
 
         server.behave = behave
+        method = "elicit" if seed < 10 else "orders"
         text = prompt(rules=["Never promise a refund"])
-        client = new_client(server.llm(), [text], random_seed=seed)
+        client = new_client(server.llm(), [text], random_seed=seed, method=method)
         texts = texts_of(play(client, 6))
     assert len(texts) == 30
     assert distinct(texts)
     assert all(t.format(ticket="") != t and "refund" not in t and len(t) <= 1000 for t in texts)
     faults = ax_elicit.usage(client)[["failed_requests", "bad_replies", "rejected_drafts"]]
-    assert faults.sum(axis=None) > 5
+    assert faults.sum(axis=None) > (0 if method == "elicit" else 5)

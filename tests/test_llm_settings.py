@@ -168,6 +168,7 @@ OPTIONS = {
     "max_prompt_chars": ("max-prompt-chars", 999, 999),
     "timeout": ("llm-timeout", 7, 7),
     "concurrency": ("concurrency", 2, 2),
+    "instructions": ("instructions", "short", "short"),
     "cache": ("cache", "replies", Path("replies")),
     "log": ("log", "log.jsonl", Path("log.jsonl")),
     "options": ("llm-options", '{"extra_body": {"top_k": 5}}', {"extra_body": {"top_k": 5}}),

@@ -125,7 +125,7 @@ def test_a_per_minute_limit_is_outlasted_by_eight_requests_at_once(clock, wire, 
 
     with Server(wire) as server:
         server.behave = two_a_minute
-        assert len(play(new_client(server.llm(), batch_size=8), 2, 8)) == 16
+        assert len(play(new_client(server.llm(), batch_size=8, method="orders"), 2, 8)) == 16
     assert len(served) > 10
     assert clock.now > retries.PATIENCE
 
@@ -232,7 +232,7 @@ def test_the_cap_rises_when_groq_reports_a_cut_reply_as_an_error():
 def test_the_cap_rises_as_far_as_the_budget_allows_and_no_further(server):
     server.behave = reasoning(9000)
     with pytest.raises(SpendLimitError):  # the drafts arrive, but nothing is left to judge them
-        ask(new_client(server.llm(max_cost=0.14, price=(0, 10))))
+        ask(new_client(server.llm(max_cost=0.14, price=(0, 10)), method="opro"))
     assert sum(call.cap for call in server.calls) == pytest.approx(13_999.5, abs=0.5)
     assert server.calls[-1].cap >= 9000
     server.calls.clear()
@@ -261,7 +261,7 @@ def test_ollama_gets_a_context_that_fits_and_never_truncates(wire):
 @pytest.mark.parametrize("wire", ["ollama", "ollama_chat"])
 def test_ollama_keeps_the_users_context_and_requests_shrink_to_it(wire):
     with Server(wire) as server:
-        server.behave = lambda call: errors.OLLAMA_TOO_LONG if len(call.text) > 2500 else None
+        server.behave = lambda call: errors.OLLAMA_TOO_LONG if len(call.text) > 4500 else None
         client = new_client(server.llm(options={"num_ctx": 625}))
         assert len(play(client, 3)) == 15
     assert total(client, "failed_requests") > 0
@@ -290,9 +290,11 @@ def test_a_failed_generation_is_asked_for_again_with_its_schema():
 @pytest.mark.parametrize(("wire", "status"), [("groq", 413), ("openai", 429)])
 def test_a_request_too_large_for_the_rate_limit_shrinks(wire, status):
     with Server(wire) as server:
-        server.behave = lambda c: errors.too_large(status, 625, 999) if len(c.text) > 2500 else None
+        server.behave = lambda c: (
+            errors.too_large(status, 1125, 1999) if len(c.text) > 4500 else None
+        )
         client = new_client(server.llm())
-        assert distinct(texts_of(play(client, 3)))
+        assert distinct(texts_of(play(client, 4)))
     assert total(client, "failed_requests") > 0
 
 
