@@ -76,9 +76,9 @@ def cpu(into: dict, name: str):
 
 
 def one_round(method: str, texts: int, n: int, write_noise: float = 0.25) -> dict:
-    """Five trials after `texts` results. The default makes the history, but for its last round."""
+    """Five trials after `texts` results. To save time, OPRO makes the paper's early history."""
     text = Text("prompt", seeds=[SEED])
-    client = new_client(TASK, text, LLM(Prolific()), 0)
+    client = new_client(TASK, text, LLM(Prolific()), 0, "opro" if method == "paper" else method)
     play(client, texts // 5 - 1)
     ax_elicit.configure(client, task=TASK, llm=Prolific(), method=method)
     play(client, 5 // n, n)

@@ -228,7 +228,7 @@ def test_usage_by_round_and_step(wire, llm):
         [0, "seed", 2, 1],
         [0, "rate", 2, 0],
         [1, "draft", 1, 0],
-        [1, "rate", 1, 0],
+        [1, "rate", 2, 0],
     ]
     assert usage["prompt_tokens"].sum() == sum(len(call.text) // 4 for call in wire.calls)
     assert (usage["cost"] > 0).all()

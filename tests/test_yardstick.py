@@ -16,6 +16,8 @@ from ax.core.llm_provider import LLMMessage
 from sklearn.feature_extraction.text import HashingVectorizer
 
 import ax_elicit
+from ax_elicit.llm import Request
+from benchmarks import fields
 from benchmarks.__main__ import main
 from benchmarks.simulated import SimulatedLLM
 from benchmarks.yardstick import answer, families, relay, report, scorers
@@ -229,7 +231,14 @@ def serve(queue, driver, calls=100):
     return answered
 
 
-def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, capsys):
+@pytest.fixture
+def forks(monkeypatch):
+    """Each run is a fork, whose requests must bring their fields to the fake in this process."""
+    monkeypatch.setattr(Request, "render", Request.render)
+    fields.send_along()
+
+
+def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, forks, capsys):
     command = f"yardstick run tune:0-1 --data {data} --results out --llm relay:relay --trials 7"
     command = [*command.split(), "--methods", "elicit", "opro@1", "gepa"]
     queues = [Path(f"relay/{name}.tune-0.plain") for name in ("first", "opro@1", "gepa", "elicit")]
@@ -255,7 +264,7 @@ def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, ca
     assert Path("runs/yardstick.png").exists()
 
 
-def test_a_hosted_model_serves_a_baseline_and_gepa(data, no_models, server, monkeypatch):
+def test_a_hosted_model_serves_a_baseline_and_gepa(data, no_models, forks, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     command = f"yardstick run tune:0 --data {data} --results out --llm {MODELS['openai']}"

@@ -41,7 +41,7 @@ def normalized(runs: pd.DataFrame, chooser: str) -> pd.DataFrame:
         zero = np.mean([row["true"] for rows in firsts for row in rows[:BATCH]])
         one = max(row["true"] for rows in rivals["evaluations"] for row in rows)
         for run in rivals.itertuples():
-            worth = np.array([row[chooser] for row in run.evaluations[:length]])
+            worth = np.array([row[chooser] for row in run.evaluations[:length]], dtype=float)
             worth = np.pad(worth, (0, max(run.trials - len(worth), 0)), "edge")
             worth = np.pad(worth, (0, length - len(worth)), constant_values=np.nan)
             curves[run.method, run.variant, run.instance] = (worth - zero) / (one - zero or 1)
