@@ -75,7 +75,7 @@ def cpu(into: dict, name: str):
     into[name] = time.process_time() - started
 
 
-def one_round(method: str, texts: int, n: int, write_noise: float = 0.25) -> dict:
+def one_round(method: str, texts: int, n: int, write_noise: float = 0.6) -> dict:
     """Five trials after `texts` results. To save time, OPRO makes the paper's early history."""
     text = Text("prompt", seeds=[SEED])
     client = new_client(TASK, text, LLM(Prolific()), 0, "opro" if method == "paper" else method)

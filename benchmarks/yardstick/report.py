@@ -118,8 +118,8 @@ def print_report(
         show(f"{title}: evaluations to reach the column's score at {points[-1]}", reached)
     lines = {
         method: own.to_numpy()
-        for method, own in curves.groupby(["method", "instance"]).mean().groupby("method")
+        for method, own in curves[variants == next(iter(groups))].groupby("method")
         if not methods or method in methods
     }
-    plot("yardstick", lines, "true score of what is shipped, all variants")
+    plot("yardstick", lines, f"true score of what is shipped, {next(iter(groups))}")
     print(f"\nThe plot is {folder() / 'yardstick.png'}")
