@@ -288,3 +288,10 @@ def test_a_long_leader_that_breaks_a_rule_is_not_the_one_edited(llm):
     play(client, 1)
     tell(client, {"prompt": long_prompt(9).replace("{ticket}", "")}, {"score": 9.0})
     assert all("Policy" not in text for text in texts_of(ask(client)))
+
+
+def test_the_past_is_paid_for_once_even_if_its_features_are_dropped(server, tmp_path):
+    earlier(8).to_csv(tmp_path / "past.csv", index=False)
+    server.behave = lambda call: call.reply | {"drop": TRAITS} if call.kind == "write" else None
+    play(new_client(server.llm(), past=[tmp_path / "past.csv"], batch_size=2), 3, 2)
+    assert len(server.asked("define")) == 1

@@ -150,7 +150,8 @@ def credit(history: History, is_own: Callable[[Arm], bool], best_of: int) -> flo
 def learn_from_past(context: Context, name: str, most: int) -> None:
     """Elicit features from earlier experiments and rate their texts, unless that has been done."""
     past, run = context.run.past(name), context.run
-    if not past or most < 1 or any(sd for _, sd in context.past_effects(name)):
+    view = context.history.rules[name].view
+    if most < 1 or not past or run.ratings.has_seen(view(row.text) for row in past):
         return
     shown = [
         Example(row.text, row.text, {"score": round(row.score, 1)})

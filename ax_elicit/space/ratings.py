@@ -148,6 +148,10 @@ class Ratings:
             if news := {view: [value] for view, value, old in rows if value != old}:
                 self._add([feature], news)
 
+    def has_seen(self, views: Iterable[str]) -> bool:
+        """Whether each of these texts has been rated on some feature."""
+        return set(map(digest, views)) <= {text for _, text in self._values}
+
     def lookup(self, features: Sequence[Feature], views: Sequence[str]) -> NDArray[np.float64]:
         """The `len(views) x len(features)` ratings, with NaN where there is none."""
         rows = [

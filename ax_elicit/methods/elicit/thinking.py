@@ -47,12 +47,9 @@ class Thinker:
         self.name = name
         self._method, self._context = method, context
         self._features = context.run.features(name)
-        texts = context.history.results.texts(name)
-        self._scored = (
-            [texts[a] for a in context.history.results.representatives if a in texts]
-            if texts
-            else []
-        )
+        results = context.history.results
+        texts = results.texts(name)
+        self._scored = [texts[a] for a in results.representatives if a in texts] if texts else []
         self._tested = len(texts)
         self._writer = context.writer(name)
         self._wishes = [self._wish(t.targets[name]) for t in targets if self._features]
