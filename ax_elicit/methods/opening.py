@@ -13,19 +13,25 @@ from ax_elicit.writing.writer import Order
 AT_ONCE = 8
 #: How many of the existing texts it is shown.
 EXISTING_SHOWN = 12
-#: Given a text's name, how many to write and the values that it has already, writes new ones.
-Write = Callable[[str, int, Sequence[str]], list[Draft]]
+#: Writes new texts, given their name, how many to ask for in each request, and the views to show.
+Write = Callable[[str, Sequence[int], Sequence[str]], list[Draft]]
 
-OPENING = template("""
+EXISTING = """
 {% if existing %}
 Texts that we already have:
 {% for view in existing %}
 {{ view | quote }}
 {% endfor %}
 {% endif %}
+"""
+
+OPENING = template(
+    EXISTING
+    + """\
 Write texts for this role that could each turn out to be the best, and that take clearly different \
 approaches: vary what they say, how much detail they give, their structure and their tone.
-""")
+"""
+)
 
 APPROACHES = [
     '"The text explains how to decide, case by case."',
@@ -60,7 +66,9 @@ def first_batch(
         drafts[name] = [Draft(text=text, reason="seed") for text in (*own, *partners)]
         if wanted := n - len(drafts[name]):
             known = dict.fromkeys([*(arm[name] for arm in history.tried if arm[name]), *own])
-            drafts[name] += write(name, wanted, list(known))
+            views = [history.rules[name].view(text) for text in list(known)[-EXISTING_SHOWN:]]
+            sizes = [min(AT_ONCE, wanted - i) for i in range(0, wanted, AT_ONCE)]
+            drafts[name] += write(name, sizes, views)
     chosen = []
     if warm_start:
         from ax_elicit.methods.llambo import LLAMBO  # which is a `Method` in turn
@@ -69,13 +77,13 @@ def first_batch(
     return pair_up(drafts, [*chosen, *context.quasi_random(n - len(chosen))])
 
 
-def write_diverse(context: Context, name: str, count: int, known: Sequence[str]) -> list[Draft]:
+def write_diverse(
+    context: Context, name: str, sizes: Sequence[int], existing: Sequence[str]
+) -> list[Draft]:
     """A `Write` for texts that take different approaches."""
-    history = context.history
-    views = [history.rules[name].view(text) for text in known[-EXISTING_SHOWN:]]
-    orders = [diverse(min(AT_ONCE, count - i), views) for i in range(0, count, AT_ONCE)]
+    orders = [diverse(size, existing) for size in sizes]
 
     def judge_with_seeds(texts: list[str]) -> object:
-        return context.judge(name).faults([*texts, *history.to_judge(name)])
+        return context.judge(name).faults([*texts, *context.history.to_judge(name)])
 
     return list(chain(*context.writer(name).write("seed", orders, judge_with_seeds)))

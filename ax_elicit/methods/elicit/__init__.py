@@ -93,6 +93,8 @@ class Elicit(Method):
             static_features=self.static_features,
         )
 
-    def _screen(self, context: Context, name: str, count: int, known: Sequence[str]) -> list[Draft]:
+    def _screen(
+        self, context: Context, name: str, sizes: Sequence[int], existing: Sequence[str]
+    ) -> list[Draft]:
         steps.learn_from_past(context, name, self.features - ADDED)
-        return Thinker(self, context, name).screen(count, known)
+        return Thinker(self, context, name).screen(sizes, existing)

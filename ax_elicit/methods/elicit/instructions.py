@@ -1,6 +1,7 @@
 """The default method's two requests: the screen that opens a run, and each later round."""
 
 from ax_elicit.llm import template
+from ax_elicit.methods.opening import EXISTING
 from ax_elicit.writing.brief import BRIEF, TIMELINE
 from ax_elicit.writing.instructions import WRITING
 
@@ -39,13 +40,8 @@ alone. "high" describes a text that has it, in one short sentence."""
 REQUEST = template(BRIEF + TIMELINE + _ADVICE + WRITING)
 
 SCREEN_ORDER = template(
-    """
-{% if existing %}
-Texts that we already have:
-{% for view in existing %}
-{{ view | quote }}
-{% endfor %}
-{% endif %}
+    EXISTING
+    + """\
 Tests are few and costly, so design these texts as a screening experiment.
 Under "analysis", list briefly the rival hypotheses about what could drive the result. Think of \
 what a text could be about, cover or leave out, as well as of how it says it.

@@ -11,7 +11,6 @@ from ax_elicit.core.context import Context
 from ax_elicit.methods import steps
 from ax_elicit.methods.elicit import instructions
 from ax_elicit.methods.elicit.directed import GROWTH, SETTLED
-from ax_elicit.methods.opening import AT_ONCE, EXISTING_SHOWN
 from ax_elicit.space.features import Words, distinct
 from ax_elicit.state.records import Candidate, Draft, Feature, Space
 from ax_elicit.writing.writer import Extra, Order
@@ -60,12 +59,9 @@ class Thinker:
             "targets": self._wishes,
         }
 
-    def screen(self, count: int, known: Sequence[str]) -> list[Draft]:
-        """`count` texts that bet on different hypotheses, unlike the `known` ones."""
-        rules = self._context.history.rules[self.name]
-        existing = list(map(rules.view, known[-EXISTING_SHOWN:]))
+    def screen(self, sizes: Sequence[int], existing: Sequence[str]) -> list[Draft]:
+        """Texts that bet on different hypotheses, unlike the `existing` ones. See `Write`."""
         instruction = instructions.SCREEN_ORDER.render(existing=existing, room=self._room)
-        sizes = [min(AT_ONCE, count - i) for i in range(0, count, AT_ONCE)]
         return self._write("seed", [self._order(instruction, "first batch", s, s) for s in sizes])
 
     def draft(self, n: int) -> list[Draft]:
