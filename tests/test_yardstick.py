@@ -21,10 +21,11 @@ from benchmarks import fields
 from benchmarks.__main__ import main
 from benchmarks.simulated import SimulatedLLM
 from benchmarks.yardstick import answer, families, relay, report, scorers
-from benchmarks.yardstick.driver import Job, queues_of
+from benchmarks.yardstick.driver import Job
 from benchmarks.yardstick.families import Brief, brief_of
 from benchmarks.yardstick.problems import VARIANTS, Problem
 from benchmarks.yardstick.runs import Contender, Run
+from benchmarks.yardstick.scheduler import queues_of
 from benchmarks.yardstick.with_gepa import arm_of, continue_with_gepa
 from tests.server import KEY, MODELS, Say, schema_of
 
