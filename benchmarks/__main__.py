@@ -14,6 +14,7 @@ NAMES = [
     "ab_test",
     "llambo",
     "yardstick",
+    "evalset",
     "upworthy",
 ]
 
