@@ -10,8 +10,10 @@ from .api.setup import reject as reject
 from .api.setup import strategy as strategy
 from .api.storage import load as load
 from .api.storage import save as save
+from .api.watch import Event as Event
 from .core.evaluation import Rate as Rate
 from .core.evaluation import Result as Result
+from .core.evaluation import Scores as Scores
 from .errors import ElicitError as ElicitError
 from .errors import ElicitWarning as ElicitWarning
 from .errors import LLMError as LLMError

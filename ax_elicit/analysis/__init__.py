@@ -1,6 +1,7 @@
 """Ax analyses of a run, for `client.compute_analyses`. None of them calls the LLM."""
 
 from ax_elicit.analysis.base import RunAnalysis
+from ax_elicit.analysis.examples import FixedAndBroken
 from ax_elicit.analysis.features import FeatureEffects, FeatureHistory, FeatureMap
 from ax_elicit.analysis.progress import Progress, Spend
 from ax_elicit.analysis.texts import BestDiff, Lineage
@@ -11,6 +12,7 @@ __all__ = [
     "FeatureEffects",
     "FeatureHistory",
     "FeatureMap",
+    "FixedAndBroken",
     "Lineage",
     "Progress",
     "Spend",
@@ -24,6 +26,7 @@ def overview(metric: str | None = None) -> list[RunAnalysis]:
     kinds = (
         Verdict,
         BestDiff,
+        FixedAndBroken,
         Progress,
         FeatureEffects,
         FeatureMap,

@@ -13,12 +13,13 @@ from ax.core.experiment import Experiment
 from numpy.typing import NDArray
 
 from ax_elicit.analysis.vocabulary import Vocabulary
+from ax_elicit.core.evaluation import Evaluation
 from ax_elicit.core.goal import combine
 from ax_elicit.core.results import Results
 from ax_elicit.errors import ElicitError
 from ax_elicit.models.standings import Best, Standings
 from ax_elicit.plugin.attachment import open_run
-from ax_elicit.plugin.reading import read_history, read_results
+from ax_elicit.plugin.reading import HELD_OUT, read_calls, read_history, read_results
 from ax_elicit.plugin.text_adapter import TextArmAdapter
 from ax_elicit.space.selection import relative_error
 from ax_elicit.state.records import Candidate, Plan, Round
@@ -77,7 +78,22 @@ class Findings:
 
     @cached_property
     def best(self) -> Best:
-        return self.standings.best(self.sign)
+        return self.standings.best(self.sign, self._held_out)
+
+    @property
+    def _held_out(self) -> pd.DataFrame | None:
+        """The objective by arm and held-out example."""
+        scores = {
+            trial.arms[0].name: combine(self.objective, pd.DataFrame(own))
+            for trial in self.experiment.trials.values()
+            if HELD_OUT in trial.run_metadata and (own := read_calls(trial, held_out=True).scores)
+        }
+        return pd.DataFrame(scores).T if scores else None
+
+    def calls(self, arm: str, held_out: bool) -> Evaluation:
+        """An arm's scores, feedback and failures by example."""
+        trials = self.trials["trial"][self.trials["arm"] == arm]
+        return Evaluation.merge(read_calls(self.experiment.trials[i], held_out) for i in trials)
 
     @property
     def baseline_name(self) -> str:
@@ -103,8 +119,14 @@ class Findings:
         return f"“{text[:QUOTED]}…” (number {trial})"
 
     def samples(self, count: float, adjective: str = "") -> str:
-        noun = self.words.samples if self.standings.counted else "result" + "s" * int(count != 1)
-        return f"{count:,.0f} {adjective}{noun}"
+        single = count == 1 and not self.standings.counted
+        return f"{count:,.0f} {adjective}{self.sample_noun.removesuffix('s' * int(single))}"
+
+    @property
+    def sample_noun(self) -> str:
+        if self.standings.counted:
+            return self.words.samples
+        return "examples" if self.standings.paired else "results"
 
     def observed(self, by: list[str]) -> pd.Series:
         """The mean score as measured, by `trial`, `arm` or `period`."""

@@ -19,6 +19,7 @@ LEADERS = 12
 def verdict(findings: Findings) -> str:
     """What the data says about the winner, in words."""
     sentences = [
+        _check(findings),
         _comparison(findings),
         _confounding(findings),
         *_doubts(findings),
@@ -26,6 +27,19 @@ def verdict(findings: Findings) -> str:
         _advice(findings),
     ]
     return " ".join(filter(None, sentences))
+
+
+def _check(findings: Findings) -> str | None:
+    check, score = findings.best.held_out, findings.words.score
+    if check is None:
+        return None
+    opening = f"On {findings.samples(check.examples, 'held-out ')}, {findings.baseline_name} scores"
+    if findings.best.arm_name == findings.standings.baseline:
+        return f"{opening} {score(check.baseline)}."
+    return (
+        f"{opening} {score(check.baseline)} and the winner {score(check.winner)}: "
+        f"{len(check.fixed):,} fixed and {len(check.broken):,} broken."
+    )
 
 
 def _comparison(findings: Findings) -> str:
@@ -70,6 +84,8 @@ def _doubts(findings: Findings) -> Iterator[str]:
     if glitches:
         outliers = "1 outlier was" if glitches == 1 else f"{glitches:,} outliers were"
         yield f"{outliers} set aside, as far from the same {findings.noun}'s other results."
+    if missing := len(findings.calls(best.arm_name, held_out=False).missing):
+        yield f"The evaluator failed on {missing:,} of the winner's examples, which are left out."
     if best.feasible < SAFE:
         yield f"The winner meets the constraints with a probability of only {best.feasible:.0%}."
     if best.caveat:
@@ -94,6 +110,8 @@ def _upset(findings: Findings) -> str | None:
     elif found.pooled.at[top, "mean"] < found.pooled.at[winner, "mean"]:
         if found.glitches[[top, winner]].any():
             reason = "it leads only because of an outlier"
+        elif standings.paired:
+            reason = "it was scored on easier examples"
         elif standings.measurements["period"].nunique() > 1:
             reason = "it ran in a period when scores were better in general"
         else:

@@ -3,27 +3,20 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 from ax.api.client import Client
-from ax.core.types import TParameterization
 
 from ax_elicit.api.storage import RunFile
+from ax_elicit.api.workers import Workers, describe
 from ax_elicit.core.evaluation import Evaluation
-from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.clients import complete, experiment_of
 from ax_elicit.plugin.reading import read_goal
 
 logger = logging.getLogger("ax_elicit")
-
-
-def _describe(error: BaseException) -> str:
-    """An evaluation's error in one line."""
-    return f"{error if isinstance(error, ElicitError) else repr(error)!s:.500}"
 
 
 class Dispatcher:
@@ -37,23 +30,13 @@ class Dispatcher:
         failed_since_success: The trials that have failed since one last succeeded.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        evaluate: Callable[[TParameterization], Any],
-        executor: Executor | None,
-        file: RunFile | None,
-    ) -> None:
-        self.parallel = executor is not None
+    def __init__(self, client: Client, workers: Workers, file: RunFile | None) -> None:
+        self.workers = workers
         self.error: BaseException | None = None
         self.failed_since_success: set[int] = set()
         self._client = client
         self._experiment = experiment_of(client)
         self._objectives = read_goal(self._experiment).metrics
-        self._evaluate = evaluate
-        self._executor = executor
-        dask: Any = getattr(executor, "_client", executor)
-        self._dask = dask if hasattr(dask, "nthreads") else None
         self._file = file
         self._futures: dict[int, Future[Any]] = {}
         self._unsaved: dict[int, Evaluation] = {}  # not in the file's snapshot
@@ -65,11 +48,9 @@ class Dispatcher:
         return len(self._futures)
 
     @property
-    def workers(self) -> int:
-        """How many the executor has, or 0 if it is neither Python's own nor Dask's."""
-        if self._dask is not None:
-            return sum(self._dask.nthreads().values())
-        return getattr(self._executor, "_max_workers", 0)
+    def waiting(self) -> list[int]:
+        """The running trials that have not been started."""
+        return sorted(self._experiment.running_trial_indices - self._futures.keys())
 
     def __enter__(self) -> Self:
         return self
@@ -78,8 +59,7 @@ class Dispatcher:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            for future in self._futures.values():
-                future.cancel()
+            self.cancel()
             # What is under way has been paid for. Only Ctrl-C does not wait for it.
             while isinstance(error, Exception) and self.running:
                 self.collect()
@@ -88,33 +68,22 @@ class Dispatcher:
             self._save(last=True)
 
     def start(self) -> None:
-        """Save, then start every running trial that has not been started."""
+        """Save, then start the trials that are waiting: all, or without an executor the first."""
         self._save()
-        for index in sorted(self._experiment.running_trial_indices - self._futures.keys()):
+        for index in self.waiting[: None if self.workers.parallel else 1]:
             parameters = self._experiment.trials[index].arms[0].parameters
-            self._futures[index] = future = self._submit(parameters)
+            self._futures[index] = future = self.workers.submit(parameters)
             future.add_done_callback(partial(self._receive, index))
+
+    def cancel(self) -> None:
+        """Withdraw what the executor has not begun. Those trials stay running, for a resume."""
+        for future in self._futures.values():
+            future.cancel()
 
     def collect(self) -> None:
         """Wait for an evaluation to end, and tell the client of all that have."""
         self._tell(self._finished.get())
         self._tell_finished()
-
-    def _submit(self, parameters: TParameterization) -> Future[Any]:
-        if self._executor is not None:
-            # Dask would answer a repeated evaluation with the result of the first.
-            options = {} if self._dask is None else {"pure": False}
-            submit: Callable[..., Future[Any]] = self._executor.submit
-            try:
-                return submit(self._evaluate, parameters, **options)
-            except RuntimeError as error:
-                raise ElicitError(f"The executor takes no more work: {error}") from error
-        future: Future[Any] = Future()
-        try:
-            future.set_result(self._evaluate(parameters))
-        except Exception as error:
-            future.set_exception(error)
-        return future
 
     def _receive(self, index: int, future: Future[Any]) -> None:
         try:
@@ -124,7 +93,7 @@ class Dispatcher:
                 evaluation = Evaluation.of(future.result(), self._objectives)
             except BaseException as error:
                 self.error = error
-                evaluation = Evaluation(error=_describe(error))
+                evaluation = Evaluation(error=describe(error))
                 logger.warning("Trial %d failed: %s", index, evaluation.error)
             with self._lock:
                 self._unsaved[index] = evaluation

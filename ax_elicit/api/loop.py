@@ -10,16 +10,19 @@ from typing import Any
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
 from ax.core.llm_provider import LLMProvider
-from ax.core.types import TParameterization
-from ax.exceptions.core import AxError, SearchSpaceExhausted
-from tqdm.auto import tqdm
+from ax.exceptions.core import AxError
 
+from ax_elicit.api.calls import Calls
 from ax_elicit.api.confirm import Confirmation
 from ax_elicit.api.dispatch import Dispatcher
-from ax_elicit.api.failures import Failures
+from ax_elicit.api.evalset import EvalSet, Holdout
 from ax_elicit.api.past import Source
+from ax_elicit.api.race import Race
 from ax_elicit.api.setup import configure
 from ax_elicit.api.storage import RunFile, load
+from ax_elicit.api.trials import run_trials
+from ax_elicit.api.watch import Callback, Limits, Watch
+from ax_elicit.api.workers import workers_for
 from ax_elicit.core.setup import Setup
 from ax_elicit.errors import ElicitError, StorageError, require_count
 from ax_elicit.llm import LLM
@@ -32,10 +35,12 @@ from ax_elicit.plugin.reading import read_goal
 from ax_elicit.writing.text import Text
 
 BATCH_SIZE = 5
+#: With examples, a round's new arms are raced together, which costs fewer calls than in turn.
+RACED = 2
 
 
 def optimize(
-    evaluate: Callable[[TParameterization], Any],
+    evaluate: Callable[..., Any],
     *,
     task: str,
     llm: LLM | str | LLMProvider,
@@ -54,6 +59,13 @@ def optimize(
     batch_size: int | None = None,
     random_seed: int | None = None,
     past: Iterable[Source] = (),
+    examples: Iterable[Any] | None = None,
+    holdout: Holdout = None,
+    max_calls: int | None = None,
+    target: float | None = None,
+    patience: int | None = None,
+    timeout: float | None = None,
+    callbacks: Iterable[Callback] = (),
 ) -> Client:
     """Optimize texts against `evaluate`.
 
@@ -64,18 +76,31 @@ def optimize(
     Arguments not listed here are those of `configure`.
 
     Args:
-        evaluate: Takes the parameters and returns a `Result`, or what its `metrics` takes.
+        evaluate: Takes the parameters and returns a `Result`, what its `metrics` takes, or
+            `(score, feedback)`. With `examples`, it takes the parameters and one example. If it is
+            an `async def`, eight calls run at once.
         parameters, parameter_constraints: Ordinary parameters, as for `configure_experiment`.
         objective, outcome_constraints: As for `configure_optimization`: `"-cost"` minimizes, and
             `"a, b"` has two objectives. The first arm is the `baseline` of relative constraints.
-        max_trials: Evaluations in all, including failed ones and those before a resume.
+        max_trials: Evaluations in all, including failed ones and those before a resume. With
+            `examples`, it counts the arms.
         executor: Runs evaluations side by side. Each that ends is replaced at once.
         path: A JSON file that gets every result as it arrives. If it exists, the run resumes.
         confirm: How many of the last evaluations measure the leaders again. By default a fifth,
             if the scores are noisy.
         batch_size: How many arms are planned together. By default that is five with an executor,
             `"paper"` or a small writer. Otherwise each arm after a first few is planned alone,
-            from all results so far.
+            from all results so far, or with `examples` two at a time.
+        examples: An eval set, as a list or a data frame. A new arm starts on a few examples, and
+            gets more only while it could be the best. The LLM is shown a sample of them, with
+            their feedback. A call that raises leaves its example missing for that arm.
+        holdout: Examples, or a share of `examples`, that the search never uses. The seed and the
+            winner are scored on them at the end, for the lift. The default is a quarter.
+        max_calls: The most calls of `evaluate`, with the held-out ones and those before a resume.
+        target: Stop once an arm that breaks no constraint scores this well.
+        patience: Stop after this many new arms in a row that do not take the lead.
+        timeout: Start no evaluation after this many seconds, but for the held-out check.
+        callbacks: Functions that are called with an `Event` for each result and round.
 
     Returns:
         The `Client`. Pass it to `best`.
@@ -92,6 +117,18 @@ def optimize(
     require_count("max_trials", max_trials)
     if confirm is not None:
         require_count("confirm", confirm, 0)
+    if max_calls is not None:
+        require_count("max_calls", max_calls)
+    callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    if not all(map(callable, callbacks)):
+        raise ElicitError(f"callbacks must be functions, not {callbacks!r:.80}.")
+    if examples is None and holdout is not None:
+        raise ElicitError("holdout needs examples.")
+    if examples is not None and confirm:
+        raise ElicitError("With examples, no arm is measured twice on one. Leave out confirm.")
+    evalset = None if examples is None else EvalSet(examples, holdout)
+    if evalset is None:
+        max_trials = min(max_trials, max_calls or max_trials)
     with ExitStack() as stack:
         stack.enter_context(quiet_ax())
         client = Client()
@@ -100,6 +137,8 @@ def optimize(
             client.configure_optimization(objective, outcome_constraints)
         except (AxError, ValueError) as error:
             raise ElicitError(f"Ax refuses the parameters or the objective: {error}") from error
+        limits = Limits(read_goal(experiment_of(client)), target, patience, timeout)
+        workers = stack.enter_context(workers_for(evaluate, executor))
         file = None if path is None else stack.enter_context(RunFile.locked(path))
         resumed = _resume(file) if file and file.path.exists() else None
         texts = list(texts) if isinstance(texts, Iterable) else texts
@@ -107,9 +146,10 @@ def optimize(
         experiment = experiment_of(client)
         old = open_run(experiment).setup if has_run(experiment) else None
         method = method_of(method)
-        alone = not (executor or batch_size is not None or method.batched or LLM.of(llm).short)
+        eager = not (batch_size is not None or method.batched or LLM.of(llm).short)
+        alone = eager and not workers.parallel
         if batch_size is None:
-            batch_size = method.openers if alone else BATCH_SIZE
+            batch_size = RACED if eager and evalset else method.openers if alone else BATCH_SIZE
         configure(
             client,
             task=task,
@@ -123,59 +163,22 @@ def optimize(
         )
         if resumed:
             _require_same(fresh, resumed, old)
-        budget = Confirmation(client, max_trials, confirm)
+            _require_same_kind(resumed, evalset is not None)
+        watch = Watch(client, callbacks)
         try:
-            with Dispatcher(client, evaluate, executor, file) as dispatcher:
-                _run(client, dispatcher, budget, batch_size, alone)
+            if evalset is None:
+                budget = Confirmation(client, max_trials, confirm)
+                with Dispatcher(client, workers, file) as dispatcher:
+                    run_trials(client, dispatcher, budget, limits, watch, batch_size, alone)
+            else:
+                with Calls(client, workers, evalset, file, max_calls) as calls:
+                    Race(client, evalset, calls, limits, watch).run(max_trials, batch_size)
         except BaseException as error:
             error.client = client  # type: ignore[attr-defined]
+            watch.emit("end", error=error)
             raise
+        watch.emit("end")
     return client
-
-
-def _run(
-    client: Client, dispatcher: Dispatcher, budget: Confirmation, batch_size: int, alone: bool
-) -> None:
-    experiment = experiment_of(client)
-    at_once = max(batch_size, min(dispatcher.workers, budget.max_trials // 2))
-    failures = Failures(experiment, dispatcher, at_once)
-    with tqdm(desc="trials", total=budget.max_trials, disable=None) as bar:
-        while True:
-            dispatcher.start()
-            bar.update(budget.spent() - dispatcher.running - bar.n)
-            if dispatcher.running:
-                dispatcher.collect()
-            left = budget.max_trials - budget.spent()
-            if failures.in_doubt(ending=left <= 0):
-                if not dispatcher.running:
-                    client.attach_trial(failures.check(affordable=left > 0))
-                continue
-            room = min(at_once - dispatcher.running, left)
-            if room <= 0 and not dispatcher.running:
-                return
-            if room > 0 and (retries := failures.retries()):
-                for parameters in retries[:room]:
-                    client.attach_trial(parameters)
-            elif (new := min(room, budget.new_arms_left())) > 0:
-                if alone:
-                    new = min(new, max(batch_size - len(experiment.trials), 1))
-                try:
-                    client.get_next_trials(new)
-                except SearchSpaceExhausted:  # ask for fewer, and end with the last that is left
-                    budget.max_trials = budget.spent() + new - 1
-                _set_baseline(client)
-            elif room > 0:
-                for parameters in budget.leaders(room if dispatcher.parallel else 1):
-                    client.attach_trial(parameters)
-
-
-def _set_baseline(client: Client) -> None:
-    experiment = experiment_of(client)
-    constraints = (
-        experiment.optimization_config.all_constraints if experiment.optimization_config else []
-    )
-    if experiment.status_quo is None and any(c.relative for c in constraints):
-        experiment.status_quo = experiment.trials[0].arms[0]
 
 
 def _resume(file: RunFile) -> Client:
@@ -208,6 +211,14 @@ def _require_same(fresh: Client, resumed: Client, old: Setup | None) -> None:
         raise StorageError(
             f"The file holds another experiment: {then}, not {now}. Use a new path for this one."
         )
+
+
+def _require_same_kind(resumed: Client, has_examples: bool) -> None:
+    experiment = experiment_of(resumed)
+    had_examples = bool(open_run(experiment).examples(held_out=False))
+    if had_examples != has_examples and (had_examples or experiment.completed_trials):
+        kind = "with" if had_examples else "without"
+        raise StorageError(f"The file holds a run {kind} examples. Use a new path for this one.")
 
 
 @contextmanager

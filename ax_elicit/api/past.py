@@ -10,6 +10,7 @@ import pandas as pd
 from ax.core.experiment import Experiment
 
 from ax_elicit.api.storage import load
+from ax_elicit.core.goal import combine
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.clients import AnyClient, experiment_of
 from ax_elicit.plugin.parameter import TextParameter
@@ -85,6 +86,8 @@ def _of_experiment(experiment: Experiment) -> dict[str, pd.DataFrame]:
         return {}
     rows = results.measurements(objective).rename(columns={"period": "group"})
     rows["score"] = rows["mean"] * (sum(objective.values()) if len(objective) == 1 else 1)
+    if (paired := rows["examples"].notna()).any():  # each arm may have had other examples
+        rows.loc[paired, "score"] = rows["arm"].map(combine(objective, results.means))
     parameters = experiment.parameters
     texts = [name for name, p in parameters.items() if isinstance(p, TextParameter)]
     texts = texts or [name for name, p in parameters.items() if p.python_type is str]

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import filelock
 from ax.core.llm_provider import LLMProvider
 
-from ax_elicit.core.evaluation import Evaluation
+from ax_elicit.core.evaluation import Call, Evaluation
 from ax_elicit.core.setup import settings_of
 from ax_elicit.errors import ElicitError, StorageError
 from ax_elicit.llm import LLM
@@ -91,6 +91,7 @@ class RunFile:
         self.path = path
         self._snapshot: dict[str, Any] = {}
         self._written: dict[str, Any] = {}  # what the file holds once its deltas are applied
+        self._calls: list[dict[str, Any]] = []  # since the snapshot
         self._blanks = range(0)  # where it has room for more
         self._size = 0
 
@@ -122,6 +123,12 @@ class RunFile:
     def remember(self, client: AnyClient) -> None:
         """Take the snapshot that `write` writes."""
         self._snapshot = json.loads(json.dumps(storage.to_snapshot(client)))
+        self._calls = []
+
+    def add(self, call: Call) -> None:
+        """Store a call on an example. The client must be told of it before the next snapshot."""
+        self._calls = [*self._calls, call.model_dump(exclude_defaults=True)]
+        self.write({})
 
     def write(self, evaluations: Mapping[int, Evaluation], last: bool = False) -> None:
         """Store the latest snapshot with the evaluations that have finished since.
@@ -132,11 +139,13 @@ class RunFile:
             last: No write will follow, so the file needs no room for deltas.
         """
         plain = {KEY: {"version": VERSION, "evaluations": {}}} | self._snapshot
-        finished = {str(index): e.model_dump() for index, e in evaluations.items()}
-        whole = plain | {KEY: {"version": VERSION, "evaluations": finished}}
+        finished = {
+            str(index): e.model_dump(exclude_defaults=True) for index, e in evaluations.items()
+        }
+        whole = plain | {KEY: {"version": VERSION, "evaluations": finished, "calls": self._calls}}
         blanks, self._blanks = self._blanks, range(0)  # after a failed write, start afresh
         try:
-            if last and not evaluations:
+            if last and not (evaluations or self._calls):
                 self._replace(json.dumps(plain).encode())
                 return
             intact = blanks and self.path.exists() and self.path.stat().st_size == self._size

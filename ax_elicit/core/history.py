@@ -1,7 +1,7 @@
 """Everything that a method may know of an experiment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ax_elicit.core.evidence import EVIDENCE_CHARS, Evidence, gather
 from ax_elicit.core.goal import Goal
 from ax_elicit.core.ordinary import Arm, Dimension
 from ax_elicit.core.results import Results
@@ -45,6 +46,8 @@ class History:
         unscored: Those without results, whether or not any are expected.
         fixed: The values that the next arm must have.
         budget: How many more trials the user has planned, if that is known.
+        inputs: The examples that the search has used, by id.
+        room: The most characters of `evidence`.
     """
 
     results: Results
@@ -57,6 +60,8 @@ class History:
     rejected: Sequence[Rejected]
     fixed: Arm
     budget: int | None
+    inputs: Mapping[str, object] = field(default_factory=dict)
+    room: int = EVIDENCE_CHARS
 
     @property
     def goal(self) -> Goal:
@@ -113,6 +118,21 @@ class History:
             examples.append(Example(texts[arm], view, results.summary(arm), settings, notes))
         return examples
 
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        """What a request calls each arm that has a result and texts that we know."""
+        results = self.results
+        known = set(results.ranked).intersection(*map(results.texts, self.rules))
+        arms = filter(known.__contains__, results.observed.index.unique("arm_name"))
+        return {arm: number for number, arm in enumerate(arms, 1)}
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """The evaluator's feedback, and the examples behind the leaders' scores."""
+        if not (self.results.details and self._numbers):
+            return Evidence()
+        return gather(self.results, self._numbers, self.inputs, self.room)
+
     def timeline(self, name: str, most: int) -> list[Example]:
         """The arms with results in the order of their trials, each with what is known of its noise.
 
@@ -123,10 +143,11 @@ class History:
         examples = dict(
             zip(filter(texts.__contains__, results.ranked), self.examples(name), strict=True)
         )
-        numbers = {arm: n for n, arm in enumerate(filter(examples.__contains__, texts), 1)}
+        numbers = {arm: self._numbers[arm] for arm in texts if arm in self._numbers}
         tests = results.observed.groupby("arm_name").size()
         kept, room = dict[str, Example](), TIMELINE_CHARS
-        for arm in dict.fromkeys(chain(*zip(reversed(examples), reversed(numbers), strict=True))):
+        best = filter(numbers.__contains__, reversed(examples))
+        for arm in dict.fromkeys(chain(*zip(best, reversed(numbers), strict=True))):
             view = sections.view(texts[arm], rules.original, sections.EDITED)
             if kept and (len(kept) == most or len(view) > room):
                 break
@@ -156,6 +177,12 @@ class History:
             "periods": bool(self.results.periods),
             "pending": [sections.view(text, rules.original, sections.EDITED) for text in pending],
             "budget": self.budget,
+            "evidence": self.evidence,
+            "companions": {
+                other: sections.view(self.leaders(other)[0], own.original, sections.EDITED)
+                for other, own in self.rules.items()
+                if other != name and self.evidence
+            },
         }
 
     def unit_settings(self, arms: Sequence[str]) -> NDArray[np.float64]:

@@ -13,6 +13,7 @@ import pandas as pd
 from ax_elicit.core.goal import Goal, Weights, combine
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.core.periods import Times, infer_periods
+from ax_elicit.models.paired import estimate_paired
 from ax_elicit.models.scores import Estimates, Kernels, estimate
 from ax_elicit.state.records import digest
 
@@ -34,8 +35,8 @@ class Results:
         status_quo: The name of that arm, if there is one.
         times: When each trial started and ended.
         stopped: The trials that were stopped early, whose scores are partial.
-        details: The dumped `Evaluation`s of the trials that have counts or a period. A trial
-            from a spreadsheet has one for each row of its text.
+        details: The dumped `Evaluation`s of the trials that have more than means and errors. A
+            trial from a spreadsheet has one for each row of its text.
     """
 
     goal: Goal
@@ -56,6 +57,10 @@ class Results:
 
     def parameters(self, arm: str) -> Arm:
         return self.arms[arm]
+
+    def details_of(self, arm: str) -> list[Mapping[str, Any]]:
+        """The `details` of an arm's trials, in order."""
+        return [d for i, own in self.observed.index if own == arm for d in self.details.get(i, ())]
 
     def texts(self, name: str) -> dict[str, str]:
         """A text by arm. A status quo may have `None` there, for a text that we do not know."""
@@ -86,10 +91,10 @@ class Results:
 
     @cached_property
     def _measurements(self) -> pd.DataFrame:
-        """The `mean`, `sem` and `size` of each metric, by trial, arm, number and period."""
-        index = ["trial", "arm", "number", "period"]
-        table = pd.DataFrame(self._unpacked(), columns=[*index, "metric", "mean", "sem", "size"])
-        return table.astype({"sem": float, "size": float}).pivot(index=index, columns="metric")
+        """Each metric's `mean`, `sem`, `size` and `examples`, by trial, arm, number and period."""
+        index, optional = ["trial", "arm", "number", "period"], ["sem", "size", "examples"]
+        table = pd.DataFrame(self._unpacked(), columns=[*index, "metric", "mean", *optional])
+        return table.astype(dict.fromkeys(optional, float)).pivot(index=index, columns="metric")
 
     def _unpacked(self) -> Iterator[tuple[Any, ...]]:
         for metric, means in self.observed.items():
@@ -102,12 +107,14 @@ class Results:
                     place = (trial, arm, number, period, metric)
                     # The user may have replaced a trial's data since it was told.
                     if told and (len(details) > 1 or abs(told[0] - mean) <= ROUNDING):
-                        yield *place, *told, detail.get("sizes", {}).get(metric)
+                        examples = len(detail.get("scores", {}).get(metric, ())) or None
+                        yield *place, *told, detail.get("sizes", {}).get(metric), examples
                     elif len(details) == 1:
-                        yield *place, _rounded(mean), _rounded(sem), None
+                        yield *place, _rounded(mean), _rounded(sem), None, None
 
     def measurements(self, weights: Weights) -> pd.DataFrame:
-        """Each result for a sum of metrics: its `trial`, and the columns that `estimate` takes.
+        """Each result for a sum of metrics: its `trial`, the columns that `estimate` takes, and
+        on how many `examples` it was scored, if those are known.
 
         A single metric keeps its own unit and direction, so that counts stay counts.
         """
@@ -118,8 +125,30 @@ class Results:
             "mean": combine(weights, table["mean"]),
             "sem": combine(squares, table["sem"] ** 2) ** 0.5,
             "size": combine(weights, table["size"]) if len(weights) == 1 else np.nan,
+            "examples": table["examples"].reindex(columns=list(weights)).min(axis=1, skipna=False),
         }
         return pd.DataFrame(parts).dropna(subset="mean").reset_index().drop(columns="number")
+
+    @cached_property
+    def _examples(self) -> pd.DataFrame:
+        """The metrics by arm, period and example. Repeats are averaged."""
+        index = ["arm", "period", "example"]
+        rows = [
+            (arm, period, example, metric, value)
+            for (trial, arm, number, period, metric), _ in (
+                self._measurements["examples"].stack().dropna().items()
+            )
+            for example, value in self.details[trial][number]["scores"][metric].items()
+        ]
+        table = pd.DataFrame(rows, columns=[*index, "metric", "value"])
+        return table.groupby([*index, "metric"])["value"].mean().unstack()
+
+    def by_example(self, weights: Weights) -> pd.DataFrame:
+        """A sum of metrics by arm, with a column for each period and example."""
+        if not any("scores" in detail for own in self.details.values() for detail in own):
+            return pd.DataFrame()
+        values = combine(weights, self._examples).dropna()
+        return values.unstack(["period", "example"]) if len(values) else pd.DataFrame()
 
     @cached_property
     def _order(self) -> list[str]:
@@ -133,7 +162,12 @@ class Results:
         rows["arm"] = pd.Categorical(rows["arm"], self._order)
         (metric, weight), *others = weights.items()
         maximize = bool(others) or self.goal.prefers_higher(metric)
-        if kernels:
+        if not (table := self.by_example(weights if others else {metric: 1.0})).empty:
+            rest = rows[rows["examples"].isna() | ~rows["arm"].isin(table.index)]
+            known = {*table.index, *rest["arm"]}
+            arms = [arm for arm in self._order if arm in known]
+            found = estimate_paired(table.reindex(arms), rest, kernels(arms) if kernels else ())
+        elif kernels:
             found = estimate(rows, self.status_quo, kernels, maximize)
         else:
             content = pd.util.hash_pandas_object(rows).to_numpy().tobytes()
@@ -150,6 +184,7 @@ class Results:
             rows = self.measurements({metric: 1.0})
             by_arm = rows.groupby("arm")
             exact = rows["sem"].isna().all() or (rows["sem"] == 0).all()
+            exact = exact and rows["examples"].isna().all()
             if exact and rows["period"].nunique() == 1 and by_arm["mean"].nunique().max() == 1:
                 mean = by_arm["mean"].first()  # nothing shows noise or drift to allow for
                 table = {"mean": mean, "error": by_arm["sem"].first(), "modelled": mean}

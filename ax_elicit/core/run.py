@@ -10,6 +10,7 @@ from ax_elicit.llm import BadReply, Ledger
 from ax_elicit.space.ratings import Ratings
 from ax_elicit.state.journal import Journal
 from ax_elicit.state.records import (
+    Examples,
     Feature,
     Head,
     Judged,
@@ -81,6 +82,11 @@ class Run:
         """The results of earlier experiments that bear on a text."""
         records = self.journal.all(Past)
         return [row for row in records[-1].results if row.name == name] if records else []
+
+    def examples(self, held_out: bool) -> dict[str, object]:
+        """The examples that the search has used, or else the held-out check, by id."""
+        records = (own for own in self.journal.all(Examples) if own.held_out == held_out)
+        return {key: view for own in records for key, view in own.views.items()}
 
     def rules(self, name: str, supplied: Sequence[str]) -> Rules:
         """A text's rules, given the values that the user has attached."""

@@ -60,6 +60,7 @@ class Chat(Method):
                 examples=history.timeline(name, self.history),
                 notes=("analysis",),
                 extras={"settings": settings} if dimensions else {},
+                copyable=history.evidence.examples,
                 template=CHAT,
                 fields={"dimensions": dimensions, **history.outlook(name)},
             )

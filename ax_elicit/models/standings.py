@@ -1,7 +1,7 @@
 """Ranking evaluated arms by their modelled scores. No LLM is needed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -13,6 +13,7 @@ from ax_elicit.core.history import History
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.core.run import Run
 from ax_elicit.models.kernel import typical_covariance
+from ax_elicit.models.paired import estimate_paired
 from ax_elicit.models.scales import Array
 from ax_elicit.models.scores import Estimates
 from ax_elicit.models.similarity import similarity
@@ -27,6 +28,23 @@ AFFORDABLE = 20
 TIE = 1e-6
 
 Decision = Literal["ship", "collect", "go on"]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The check of the winner against the baseline, on examples that the search never used.
+
+    Attributes:
+        examples: How many both were scored on.
+        baseline, winner: Their mean scores there.
+        fixed, broken: The ids of the examples on which the winner does better, and worse.
+    """
+
+    examples: int
+    baseline: float
+    winner: float
+    fixed: tuple[str, ...] = field(repr=False)
+    broken: tuple[str, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -47,11 +65,13 @@ class Best:
         probability_beats_baseline: The probability that its true lift is positive.
         decision: Whether to `"ship"` it, to `"collect"` more samples of it and the baseline, or to
             `"go on"` with new arms.
-        samples_needed: For `"collect"`, about how many more of each: trials of a `Rate`, or else
-            evaluations. Otherwise `None`.
+        samples_needed: For `"collect"`, about how many more of each: trials of a `Rate`, examples
+            of `Scores`, or else evaluations. Otherwise `None`.
         feasible: The probability that it meets the outcome constraints.
         caveat: Why its texts may not be fit to ship: every arm with a result breaks a rule, or it
             has not been judged against the rules in words yet. Otherwise `None`.
+        held_out: The check on held-out examples, if there was one. The lift, its interval,
+            `probability_beats_baseline` and the decision then come from that alone.
     """
 
     parameters: Arm
@@ -68,6 +88,7 @@ class Best:
     samples_needed: int | None
     feasible: float
     caveat: str | None
+    held_out: HeldOut | None = None
 
 
 class Standings:
@@ -88,7 +109,9 @@ class Standings:
         self.measurements = rows = self._results.measurements(objective)
         #: Whether the samples are the trials of counts, rather than evaluations.
         self.counted = bool(rows["size"].notna().all())
-        self._sizes = rows["size"] if self.counted else pd.Series(1.0, index=rows.index)
+        #: Whether they are examples.
+        self.paired = bool(rows["examples"].notna().any())
+        self._sizes = rows["size"] if self.counted else rows["examples"].fillna(1.0)
         self._weight = next(iter(objective.values())) if len(objective) == 1 else 1
         self.table = pd.DataFrame({"modelled": self.estimates.modelled}).assign(
             sd=self.estimates.draws.std(),
@@ -187,12 +210,24 @@ class Standings:
         arms = self.measurements["arm"].unique()
         return str(max(arms, key=lambda a: len(results.parameters(a).items() & seeds.items())))
 
-    def best(self, sign: int) -> Best:
-        """The winner, with its scores multiplied by `sign`."""
-        arm, row = self.winner, self.table.loc[self.winner]
-        lifts = self.estimates.lift(arm, self.baseline)
+    def best(self, sign: int, held_out: pd.DataFrame | None = None) -> Best:
+        """The winner, with its scores multiplied by `sign`.
+
+        Args:
+            held_out: The objective by arm and example, on examples that the search never used.
+        """
+        arm, row, check = self.winner, self.table.loc[self.winner], None
+        found, pair = self.estimates, list(dict.fromkeys([self.baseline, arm]))
+        if held_out is not None and not (both := held_out.reindex(pair).dropna(axis=1)).empty:
+            found = estimate_paired(both, pooling=False)
+            found = replace(found, modelled=both.mean(axis=1))
+            gains = both.loc[arm] - both.loc[self.baseline]
+            means = (sign * float(found.modelled[own]) for own in (self.baseline, arm))
+            changed = tuple(gains.index[gains > 0]), tuple(gains.index[gains < 0])
+            check = HeldOut(len(gains), next(means), next(means), *changed)
+        lifts = found.lift(arm, self.baseline)
         low, high = np.quantile(lifts, [0.025, 0.975]).tolist()
-        decision, samples = self._decide(is_clear=low > 0)
+        decision, samples = self._decide(found, is_clear=low > 0)
         return Best(
             parameters=self._results.parameters(arm),
             arm_name=arm,
@@ -200,7 +235,7 @@ class Standings:
             observed=sign * float(row["observed"]),
             modelled=sign * float(row["modelled"]),
             baseline=self._results.parameters(self.baseline),
-            lift=float(row["modelled"] - self.table.at[self.baseline, "modelled"]),
+            lift=float(found.modelled[arm] - found.modelled[self.baseline]),
             lift_interval=(low, high),
             probability_best=float(self.chances[arm]),
             probability_beats_baseline=float(np.mean(lifts > 0)),
@@ -208,17 +243,18 @@ class Standings:
             samples_needed=samples,
             feasible=float(row["feasible"]),
             caveat=self._caveat(arm),
+            held_out=check,
         )
 
-    def _decide(self, is_clear: bool) -> tuple[Decision, int | None]:
+    def _decide(self, found: Estimates, is_clear: bool) -> tuple[Decision, int | None]:
         arm, baseline, row = self.winner, self.baseline, self.table.loc[self.winner]
-        is_ahead = row["modelled"] > self.table.at[baseline, "modelled"]
+        is_ahead = found.modelled[arm] > found.modelled[baseline]
         if not is_ahead or arm in self.faults or row["feasible"] < LIKELY:
             return "go on", None
-        needed = self.estimates.samples_needed(arm, baseline)
+        needed = found.samples_needed(arm, baseline)
         if not is_clear and needed > AFFORDABLE * row["samples"]:
             return "go on", None
-        if row["feasible"] < SAFE or not self.estimates.are_linked(arm, baseline):
+        if row["feasible"] < SAFE or not found.are_linked(arm, baseline):
             needed = max(needed, row["samples"])
         elif is_clear:
             return "ship", None

@@ -1,6 +1,7 @@
 """What we do to a `Client` or an `AxClient`."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -10,13 +11,13 @@ from ax.core.data import Data, DataRow
 from ax.core.experiment import Experiment
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 
-from ax_elicit.core.evaluation import Evaluation
+from ax_elicit.core.evaluation import Call, Evaluation
 from ax_elicit.core.ordinary import Arm
 from ax_elicit.errors import ElicitError
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.compat import Internals
 from ax_elicit.plugin.nodes import ElicitNode, LLAMBONode
-from ax_elicit.plugin.reading import DETAILS
+from ax_elicit.plugin.reading import DETAILS, HELD_OUT, read_calls
 
 if TYPE_CHECKING:
     from ax.service.ax_client import AxClient
@@ -75,14 +76,40 @@ def complete(client: AnyClient, index: int, evaluation: Evaluation) -> None:
     if new and not isinstance(client, Client):  # which tracks them by itself
         client.add_tracking_metrics(sorted(new))
         Internals(client).save_experiment()
-    if evaluation.sizes or evaluation.period is not None:  # Ax stores these with the trial
+    if not evaluation.is_plain:  # Ax stores this with the trial
         trial.update_run_metadata({DETAILS: _dumped([evaluation])})
-    data = {k: m if sem is None else (m, sem) for k, (m, sem) in evaluation.metrics.items()}
     try:
-        client.complete_trial(index, data)
+        client.complete_trial(index, _data(evaluation))
     finally:
         if not trial.status.is_terminal:
             trial.run_metadata.pop(DETAILS, None)
+
+
+def add_calls(client: Client, calls: Iterable[Call]) -> None:
+    """Add calls on examples to their trials' results. No trial's status changes."""
+    groups = defaultdict(list)
+    for call in calls:
+        groups[call.trial, call.held_out].append(call.evaluation)
+    for (index, held_out), parts in groups.items():
+        trial = experiment_of(client).trials[index]
+        merged = Evaluation.merge([read_calls(trial, held_out), *parts])
+        trial.update_run_metadata({HELD_OUT if held_out else DETAILS: _dumped([merged])})
+        if merged.metrics and not held_out:
+            client.attach_data(index, _data(merged))
+
+
+def forget_calls(client: Client, calls: Iterable[Call]) -> None:
+    """Let failed calls be made again. They still count."""
+    for call in calls:
+        trial = experiment_of(client).trials[call.trial]
+        old = read_calls(trial, call.held_out)
+        missing = {k: why for k, why in old.missing.items() if k not in call.evaluation.missing}
+        new = old.model_copy(update={"missing": missing})
+        trial.update_run_metadata({HELD_OUT if call.held_out else DETAILS: _dumped([new])})
+
+
+def _data(evaluation: Evaluation) -> dict[str, Any]:
+    return {k: m if sem is None else (m, sem) for k, (m, sem) in evaluation.metrics.items()}
 
 
 def _dumped(evaluations: Iterable[Evaluation]) -> list[dict[str, Any]]:

@@ -6,11 +6,14 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 from ax.core.arm import Arm as AxArm
+from ax.core.base_trial import BaseTrial
 from ax.core.data import MAP_KEY, Data
 from ax.core.experiment import Experiment
 from ax.core.trial_status import STATUSES_EXPECTING_DATA
 from ax.core.types import ComparisonOp
 
+from ax_elicit.core.evaluation import Evaluation
+from ax_elicit.core.evidence import EVIDENCE_CHARS
 from ax_elicit.core.goal import Goal, Limit
 from ax_elicit.core.history import History, Rejected
 from ax_elicit.core.ordinary import Arm
@@ -21,8 +24,8 @@ from ax_elicit.plugin import compat
 from ax_elicit.plugin.ordinary import dimension_of
 
 _INDEX = ["trial_index", "arm_name"]
-#: Where a trial's `run_metadata` holds its counts and periods. See `Results.details`.
-DETAILS = "ax_elicit_results"
+#: Where a trial's `run_metadata` holds its `Results.details`, and its held-out scores.
+DETAILS, HELD_OUT = "ax_elicit_results", "ax_elicit_held_out"
 
 
 def read_goal(experiment: Experiment) -> Goal:
@@ -110,7 +113,7 @@ def read_history(
     def awaiting(arms: dict[str, Arm]) -> list[Arm]:
         return [arm for s, arm in arms.items() if s not in scored and space.check_membership(arm)]
 
-    texts = run.setup.texts
+    texts, limit = run.setup.texts, run.setup.llm_settings.get("max_prompt_chars")
     spent = sum(
         not (t.status.is_abandoned or t.status.is_failed) for t in experiment.trials.values()
     )
@@ -128,7 +131,14 @@ def read_history(
         rejected=list(_rejected(experiment)),
         fixed=fixed or {},
         budget=run.setup.max_trials and max(run.setup.max_trials - spent, 1),
+        inputs=run.examples(held_out=False),
+        room=min(EVIDENCE_CHARS, limit // 3) if limit else EVIDENCE_CHARS,
     )
+
+
+def read_calls(trial: BaseTrial, held_out: bool = False) -> Evaluation:
+    """A trial's calls on the examples of the search, or on those `held_out`."""
+    return Evaluation(**trial.run_metadata.get(HELD_OUT if held_out else DETAILS, [{}])[-1])
 
 
 def _rejected(experiment: Experiment) -> Iterator[Rejected]:

@@ -13,11 +13,18 @@ from ax.exceptions.storage import JSONEncodeError
 from ax.storage.json_store.decoder import object_from_json
 from ax.storage.json_store.encoder import object_to_json
 
-from ax_elicit.core.evaluation import Evaluation
+from ax_elicit.core.evaluation import Call, Evaluation
 from ax_elicit.errors import StorageError, require_extra
 from ax_elicit.plugin import compat
 from ax_elicit.plugin.attachment import has_run, open_run, store
-from ax_elicit.plugin.clients import AnyClient, attach_strategy, complete, experiment_of, kind_of
+from ax_elicit.plugin.clients import (
+    AnyClient,
+    add_calls,
+    attach_strategy,
+    complete,
+    experiment_of,
+    kind_of,
+)
 from ax_elicit.state.deltas import apply_deltas
 from ax_elicit.state.versions import KEY, VERSION, check_version
 
@@ -63,9 +70,9 @@ def from_snapshot(snapshot: dict[str, Any]) -> AnyClient:
     """The client in a parsed file, with the results that arrived after its snapshot was taken."""
     check_version(snapshot.setdefault(KEY, {"version": VERSION}))
     apply_deltas(snapshot)
-    evaluations = snapshot.pop(KEY).get("evaluations", {})
+    unsaved = snapshot.pop(KEY)
     if snapshot["_type"] == "Client":
-        client: AnyClient = _told(compat.client_from_snapshot(snapshot), evaluations)
+        client: AnyClient = _told(compat.client_from_snapshot(snapshot), unsaved)
     else:
         from ax.service.ax_client import AxClient
 
@@ -81,12 +88,13 @@ def decode_experiment(wrapped: dict[str, Any]) -> Experiment:
     apply_deltas(snapshot)
     client = Client()
     client.set_experiment(object_from_json(snapshot["experiment"]))
-    return experiment_of(_told(client, snapshot[KEY]["evaluations"]))
+    return experiment_of(_told(client, snapshot[KEY]))
 
 
-def _told(client: Client, evaluations: dict[str, Any]) -> Client:
-    for index, evaluation in evaluations.items():
+def _told(client: Client, unsaved: dict[str, Any]) -> Client:
+    for index, evaluation in unsaved.get("evaluations", {}).items():
         complete(client, int(index), Evaluation(**evaluation))
+    add_calls(client, [Call(**call) for call in unsaved.get("calls", ())])
     return client
 
 

@@ -158,6 +158,14 @@ class Past(Record):
     results: list[PastResult]
 
 
+class Examples(Record):
+    """Further examples of an eval set by their ids, shortened. Those `held_out` are for reports."""
+
+    kind: Literal["examples"] = "examples"
+    held_out: bool
+    views: dict[str, Any]
+
+
 class StoredText(Record):
     name: str
     description: str | None
@@ -187,7 +195,7 @@ class StoredSetup(Record):
     taken_over: int = 0
 
 
-Entry = Spent | Rated | Judged | Past | Round | Plan
+Entry = Spent | Rated | Judged | Past | Examples | Round | Plan
 
 
 class Filing(Record):

@@ -36,6 +36,24 @@ Texts tested so far, in order. Results are noisy{{ noise }}.\
 {{ example.shown() | quote }}
 {% endfor %}
 {% endif %}
+{% if companions %}
+The best of them was tested together with these other texts: {{ companions | quote }}
+{% endif %}
+{% for title, lines in [
+    ("What the evaluator said of them:", evidence.feedback),
+    ("A varied sample of the examples on which the best texts do worst:", evidence.worst),
+    ("Some on which they do best:", evidence.best),
+    ("What the latest texts changed:", evidence.changes),
+] if lines %}
+
+{{ title }}
+{% for line in lines %}
+{{ line | quote }}
+{% endfor %}
+{% endfor %}
+{% if evidence %}
+
+{% endif %}
 {% if pending %}
 Still being tested: {{ pending | quote }}
 {% endif %}

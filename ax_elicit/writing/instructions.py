@@ -28,6 +28,12 @@ The text to start from, in numbered sections:
 {% elif order.parent %}
 The text to start from: {{ order.parent | quote }}
 {% endif %}
+{% if order.feedback %}
+What the evaluator said of such a text: {{ order.feedback | quote }}
+{% endif %}
+{% if order.copyable %}
+Examples are only a sample. Never paste one into a text: state what holds for others like it.
+{% endif %}
 {{ order.instruction }}
 {% if rejected %}
 
@@ -99,6 +105,9 @@ This is {{ brief.role | quote }}, for the task {{ brief.task | quote }}
 {% for requirement in rules.requirements() %}
 {{ requirement }}
 {% endfor %}
+{% if order.feedback %}
+Avoid this fault: {{ order.feedback | quote }}
+{% endif %}
 {% for rejection in vetoed + rejected[-1:] %}
 Avoid this fault: {{ rejection.reason | quote }}
 {% endfor %}

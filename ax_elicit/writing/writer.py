@@ -15,6 +15,7 @@ from ax_elicit.writing import sections
 from ax_elicit.writing.brief import Brief, Example
 from ax_elicit.writing.instructions import WRITE, WRITE_SHORT
 from ax_elicit.writing.judge import Judge
+from ax_elicit.writing.pasting import pastes, telltales
 from ax_elicit.writing.text import canonical
 
 TRIES = 5
@@ -47,6 +48,8 @@ class Order:
         hints: The instruction in a sentence or two, for a small writer. Drafts take turns.
         notes: Names of things to write down before the texts, such as a critique.
         extras: What else the reply holds, by key. See `Writer.replies`.
+        feedback: One thing that the evaluator said, for a request that shows no other evidence.
+        copyable: The eval examples that the request shows. A draft may not paste one in.
         template: The whole request, if it is not the usual one. It ends with `WRITING`.
         fields: What that template needs besides.
     """
@@ -61,6 +64,8 @@ class Order:
     hints: Sequence[str] = ()
     notes: Sequence[str] = ()
     extras: Mapping[str, Extra] = field(default_factory=dict)
+    feedback: str = ""
+    copyable: Sequence[object] = ()
     template: jinja2.Template = WRITE
     fields: Mapping[str, object] = field(default_factory=dict)
 
@@ -143,8 +148,7 @@ class Writer:
                     continue
                 self.replies.append((reply, written := self._texts(progress.order, reply)))
                 for text in written:
-                    repeated = canonical(text) in self._taken
-                    if fault := "it is not new" if repeated else self.rules.fault(text):
+                    if fault := self._fault(progress.order, text):
                         self._reject(step, progress, text, fault)
                     else:
                         self._taken.add(canonical(text))
@@ -163,6 +167,14 @@ class Writer:
         if not optional and not any(progress.drafts for progress in work):
             raise self._failure()
         return [progress.drafts for progress in work]
+
+    def _fault(self, order: Order, text: str) -> str | None:
+        if canonical(text) in self._taken:
+            return "it is not new"
+        own = [self._brief.task, self._brief.role, self._leader or "", *self.rules.references]
+        if order.copyable and pastes(text, telltales(order.copyable, own)):
+            return "it pastes in an example"
+        return self.rules.fault(text)
 
     def _failure(self) -> NoValidTextError:
         faults = "; ".join(f"{fault} ({n}×)" for fault, n in self._faults.most_common(3))

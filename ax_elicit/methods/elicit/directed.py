@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, cycle
 
 from ax_elicit.core.context import Context
+from ax_elicit.core.evaluation import clip
 from ax_elicit.core.history import History
 from ax_elicit.llm import template
 from ax_elicit.methods import steps
@@ -25,6 +26,8 @@ FEATURES = 4
 SETTLED, GROWTH = 40, 1.25
 #: Variations start from this many of the best texts, in turn.
 PARENTS = 3
+#: How much of the evaluator's feedback an order holds.
+FAULT_CHARS = 200
 
 DEFINE = template(
     BRIEF
@@ -111,6 +114,11 @@ class Directed(Method):
                 )
                 for i, target in enumerate(targets, first)
             ]
+            if faults := context.history.evidence.faults:
+                orders = [
+                    replace(order, feedback=clip(fault, FAULT_CHARS))
+                    for order, fault in zip(orders, cycle(faults))
+                ]
             drafts = context.writer(name).write(
                 "draft", orders, partial(context.embed, name, judge=True)
             )

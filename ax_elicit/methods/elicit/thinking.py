@@ -61,15 +61,21 @@ class Thinker:
 
     def screen(self, sizes: Sequence[int], existing: Sequence[str]) -> list[Draft]:
         """Texts that bet on different hypotheses, unlike the `existing` ones. See `Write`."""
+        if self._context.history.evidence:  # which says more than a screen would
+            return self.draft(sum(sizes))
         instruction = instructions.SCREEN_ORDER.render(existing=existing, room=self._room)
         return self._write("seed", [self._order(instruction, "first batch", s, s) for s in sizes])
 
     def draft(self, n: int) -> list[Draft]:
         """Drafts for the next `n` arms, and some to spare, best first."""
         instruction = instructions.ROUND_ORDER.render(
-            n=n, room=self._room, following=bool(self._features), wishes=bool(self._wishes)
+            n=n,
+            room=self._room,
+            following=bool(self._features) and not self._context.opening,
+            wishes=bool(self._wishes),
+            evidence=bool(self._context.history.evidence),
         )
-        spare = self._method.drafts if self._method.bo else 0
+        spare = self._method.drafts if self._method.bo and not self._context.opening else 0
         drafts = self._write("draft", [self._order(instruction, "the next to test", n + spare, n)])
         reason = shorten(getattr(self._writer.replies[0][0], "analysis", ""), REASON_CHARS)
         return [draft.model_copy(update={"reason": reason or draft.reason}) for draft in drafts]
@@ -126,6 +132,7 @@ class Thinker:
             examples=self._context.history.timeline(self.name, self._method.history),
             notes=("analysis",),
             extras=extras,
+            copyable=self._context.history.evidence.examples,
             template=instructions.REQUEST,
             fields=self._fields,
         )
