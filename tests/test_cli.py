@@ -17,6 +17,7 @@ import pytest
 import ax_elicit
 from ax_elicit.cli import main
 from ax_elicit.tables import read_table
+from ax_elicit.tables.examples import read_examples
 from benchmarks.simulated import score
 from tests.helpers import SEED, TASK, all_texts, distinct
 from tests.workbooks import workbook
@@ -333,3 +334,57 @@ def test_missing_options_are_named(cli):
         1,
         "ax-elicit: --llm and --evaluate and --out must be given. See --help.\n",
     )
+
+
+def test_run_hands_the_command_each_example_and_reads_its_feedback(cli, server):
+    Path("cases.csv").write_text("ticket,team\n" + "".join(f"$(id) {i},t\n" for i in range(12)))
+    ending = """
+import json
+example = json.load(open(os.environ["AX_ELICIT_EXAMPLE_FILE"]))
+print(json.dumps({"score": len(text) % 2, "feedback": "Wrong on " + example["ticket"]}))
+"""
+    words = ["run", "--evaluate", command(ending), "--out", "out", "--examples", "cases.csv"]
+    words += ["--max-calls", 30, "--parallel", 2]
+    for _ in range(2):
+        status, _, err = cli(*words)
+        assert status == 0 and "On 3 held-out examples" in err
+        assert 20 < len(Path("calls").read_text()) <= 30
+    assert any("Wrong on $(id) " in call.text for call in server.calls)
+
+
+CASES = [{"ticket": "Late, again; why?", "team": "shipping"}, {"ticket": "Café", "team": ""}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'ticket,team\n"Late, again; why?",shipping\nCafé,\n'),
+        (
+            "a.csv",
+            '\ufeffMy cases;\r\n\r\nticket;team\r\n"Late, again; why?";shipping\r\n;\r\nCafé;',
+        ),
+        ("a.txt", "Cases\nticket\tteam\nLate, again; why?\tshipping\nCafé\t\n".encode("utf-16")),
+        ("a.json", json.dumps(CASES, indent=1)),
+        ("a.JSONL", "\r\n\r\n".join(map(json.dumps, CASES))),
+        ("a.csv", 'ticket,team\n"Late, again; why?",shipping\nticket,team\nCafé\n'),
+    ],
+)
+def test_examples_read_the_same_however_they_are_saved(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    assert read_examples(tmp_path / name) == CASES
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "ticket,team\nLate, again,shipping\n", "row 2 has more cells"),
+        ("a.csv", "a,a\n1,2\n", "same name"),
+        ("a.csv", "ticket,team\n", "no examples"),
+        ("a.csv", "a,b;c\n1,2;3\n", "Keep one"),
+        ("a.jsonl", '{"a": 1}\n{"a":\n', "row 2"),
+    ],
+)
+def test_unclear_examples_are_refused(name, content, message, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ax_elicit.ElicitError, match=message):
+        read_examples(tmp_path / name)

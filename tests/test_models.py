@@ -88,7 +88,7 @@ def test_the_demo_with_another_optimizer(server, capsys):
     options = ["--llm", "openai/any", "--api-base", server.url, "--target", "google/flan-t5-small"]
     assert main(["demo", "--trials", "7", *options]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert sum(line.startswith("  0.") for line in lines) == 7
+    assert sum(line.startswith(("  0.", "  1.")) for line in lines) == 7
     assert any(line.startswith("  feature") for line in lines)
     assert [line.split()[0] for line in lines[-2:]] == ["start", "winner"]
 

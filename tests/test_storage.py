@@ -24,7 +24,7 @@ import ax_elicit
 from ax_elicit import ElicitError, LLMError, StorageError, Text, TextParameter
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
-from ax_elicit.plugin.reading import read_results
+from ax_elicit.plugin.reading import read_calls, read_results
 from ax_elicit.state.records import Head
 from ax_elicit.state.versions import pack, unpack
 from benchmarks.simulated import SimulatedLLM, long_prompt
@@ -394,3 +394,11 @@ def test_format_version_2_opens_whole(llm, tmp_path, fixture):
     assert ax_elicit.best(client).caveat is None
     assert len(ask(client, 2)) == 2
     assert not llm.requests
+
+
+def test_format_version_2_opens_with_its_examples_and_the_calls_since_its_snapshot():
+    client = ax_elicit.load(ROOT / "tests/fixtures/v2-examples.json")
+    experiment = experiment_of(client)
+    assert [len(read_calls(trial).remarks) for trial in experiment.trials.values()] == [9, 9, 3]
+    assert read_calls(experiment.trials[0], held_out=True).calls == 3
+    assert [len(open_run(experiment).examples(part)) for part in (False, True)] == [9, 3]

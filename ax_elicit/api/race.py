@@ -136,9 +136,7 @@ class Race:
     def run(self, max_trials: int, batch_size: int) -> None:
         self._round()
         while not (self._is_on_target() or self._is_late()):
-            new = min(self._planned(batch_size), max_trials - len(self._trials))
-            # A new arm should be able to get at least halfway.
-            new = int(min(new, max(self._calls_left, 0) / max(self._depth // 2, 1)))
+            new = self._plan(max_trials, batch_size)
             if self._trials and (new <= 0 or self._limits.is_stuck(self._client)):
                 self._runoff()
                 break
@@ -147,14 +145,18 @@ class Race:
             self._round()
         self._check()
 
-    def _planned(self, batch_size: int) -> int:
-        """The next round's size. The seeds go alone, so that the LLM can see their failures."""
+    def _plan(self, max_trials: int, batch_size: int) -> int:
+        """Set the next round's size, and tell the method how many arms the budget has room for.
+
+        The seeds go alone, so that the LLM can see their failures.
+        """
         setup, tried = self._run.setup, len(self._trials)
+        # A new arm should be able to get at least halfway.
+        left = int(min(max_trials - tried, max(self._calls_left, 0) / max(self._depth // 2, 1)))
         seeds = [len(text.seeds) for text in setup.texts.values()]
         size = max(seeds) if seeds and all(seeds) and not tried else batch_size
-        if size != setup.batch_size:
-            self._run.change(replace(setup, batch_size=size))
-        return size - tried if tried < size else size
+        self._run.change(replace(setup, batch_size=size, max_trials=max(tried + left, 1)))
+        return min(size - tried if tried < size else size, left)
 
     def _round(self) -> None:
         """Race the running trials against the winners so far, and end them."""

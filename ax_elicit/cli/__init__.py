@@ -21,7 +21,7 @@ from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.tables.files import read_text
 
 #: Options of a settings file that are relative to its folder.
-_PATHS = ("seed-file", "past", "out", "log", "cache", "api-key-file")
+_PATHS = ("seed-file", "examples", "holdout-file", "past", "out", "log", "cache", "api-key-file")
 #: These would end the process at once, and leave its evaluations running. Windows has only one.
 _ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
 
@@ -69,7 +69,7 @@ def _interrupt(*_: object) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="ax-elicit", description="Optimize prompts and other free text from scores alone."
+        prog="ax-elicit", description="Optimize prompts and other free text from few evaluations."
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (demo, run, suggest, report):

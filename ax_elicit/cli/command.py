@@ -14,11 +14,14 @@ import psutil
 
 from ax_elicit.errors import ElicitError
 
-VARIABLE = "AX_ELICIT_TEXT_FILE"
+TEXT_FILE, EXAMPLE_FILE = "AX_ELICIT_TEXT_FILE", "AX_ELICIT_EXAMPLE_FILE"
 
 
 class Command:
-    """Gives the command its text on stdin and in a file, and never in its command line."""
+    """Gives the command its text on stdin and in a file, and an example in a JSON file.
+
+    Neither is ever part of its command line.
+    """
 
     def __init__(self, command: str, timeout: float) -> None:
         self._command = command
@@ -26,10 +29,14 @@ class Command:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
 
-    def __call__(self, parameters: Mapping[str, object]) -> Any:
+    def __call__(self, parameters: Mapping[str, object], *example: object) -> Any:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             text, out, err = (Path(folder, name) for name in ("text.txt", "out", "err"))
             text.write_bytes(str(parameters["prompt"]).encode())
+            files = {TEXT_FILE: str(text)}
+            if example:
+                files[EXAMPLE_FILE] = str(path := Path(folder, "example.json"))
+                path.write_text(json.dumps(*example, default=str))
             # Files and not pipes, which a stray background process could hold open.
             with text.open("rb") as stdin, out.open("wb") as stdout, err.open("wb") as stderr:
                 process = subprocess.Popen(
@@ -38,7 +45,7 @@ class Command:
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    env=os.environ | {VARIABLE: str(text)},
+                    env=os.environ | files,
                     start_new_session=True,  # or Ctrl-C would look like a failed evaluation
                 )
             try:

@@ -1,8 +1,11 @@
 """Optimize a text against an evaluation command.
 
 The command gets each text on stdin, and in the file named by $AX_ELICIT_TEXT_FILE. Its output ends
-with a number, [mean, sem], or a JSON object of metrics. Run it again to resume. The best text goes
-to stdout, and the folder gets run.json, best.txt and report.html.
+with a number, [mean, sem], or a JSON object of metrics and, if you like, "feedback". With
+--examples it runs once for each example, which is JSON in the file $AX_ELICIT_EXAMPLE_FILE.
+
+Run it again to resume. The best text goes to stdout, and the folder gets run.json, best.txt and
+report.html.
 
   ax-elicit run --task 'Route support tickets.' --llm MODEL \\
       --seed-file prompt.txt --evaluate 'python eval.py' --out tuned
@@ -19,6 +22,7 @@ import ax_elicit
 from ax_elicit.cli import options
 from ax_elicit.cli.command import Command
 from ax_elicit.errors import ElicitError, require_count
+from ax_elicit.tables.examples import read_examples
 from ax_elicit.tables.files import read_text
 
 if TYPE_CHECKING:
@@ -38,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a text to start from; repeatable",
     )
-    add("--trials", type=int, default=30, metavar="N", help="evaluations in all (default: 30)")
+    add("--trials", type=int, default=30, metavar="N", help="texts to evaluate (default: 30)")
     add(
         "--batch-size",
         type=int,
@@ -60,6 +64,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the metric to optimize (default: score)",
     )
     add("--constraint", action="append", default=[], help="such as 'cost <= 2'; repeatable")
+    add("--target", type=float, metavar="SCORE", help="stop at this score")
+    add("--patience", type=int, metavar="N", help="stop after N texts that do not take the lead")
+    add("--time-limit", type=float, metavar="SECONDS", help="for the whole run")
+    group = parser.add_argument_group("an eval set")
+    group.add_argument("--examples", type=Path, metavar="FILE", help="CSV, xlsx, JSON or JSONL")
+    group.add_argument("--max-calls", type=int, metavar="N", help="a hard limit on the command")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--holdout", type=float, metavar="SHARE", help="for the final check (default: 0.25)")
+    add("--holdout-file", type=Path, metavar="FILE", help="examples for it")
     options.add_search(parser)
     options.add_llm(parser)
 
@@ -72,6 +85,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise ElicitError("--timeout must be a positive number of seconds.")
     search = options.search_of(
         arguments, [read_text(path, arguments.encoding) for path in arguments.seed_file]
+    )
+    examples, holdout = (
+        path and read_examples(path, arguments.encoding)
+        for path in (arguments.examples, arguments.holdout_file)
     )
     command = Command(arguments.evaluate, arguments.timeout)
     try:
@@ -87,7 +104,13 @@ def run(arguments: argparse.Namespace) -> None:
                 outcome_constraints=arguments.constraint,
                 max_trials=arguments.trials,
                 batch_size=arguments.batch_size
-                or (max(arguments.parallel, 5) if executor else None),
+                or (max(arguments.parallel, 5) if executor and examples is None else None),
+                examples=examples,
+                holdout=arguments.holdout if holdout is None else holdout,
+                max_calls=arguments.max_calls,
+                target=arguments.target,
+                patience=arguments.patience,
+                timeout=arguments.time_limit,
                 executor=executor,
                 path=arguments.out / "run.json",
                 **search,

@@ -87,7 +87,7 @@ def is_missing(cell: object) -> bool:
     return str(cell).strip().casefold() in _MISSING
 
 
-def _is_filler(cells: list[Any]) -> bool:
+def is_filler(cells: list[Any]) -> bool:
     """An empty row, or the fence of a table copied from a chat."""
     return all(is_blank(cell) or cell == "```" for cell in cells)
 
@@ -97,8 +97,8 @@ def read_sheet(
 ) -> Sheet:
     """The one table whose header, as `key`s, satisfies `is_header`, which `wanted` describes."""
     sheets, starts = {}, []
-    for name, rows in (readings := _readings(path, encoding)).items():
-        filled = ((number, cells) for number, cells in rows if not _is_filler(cells))
+    for name, rows in (found := readings(path, encoding)).items():
+        filled = ((number, cells) for number, cells in rows if not is_filler(cells))
         try:
             for _, cells in islice(filled, TITLE_ROWS):
                 starts.append([str(cell)[:30] for cell in cells])
@@ -109,7 +109,7 @@ def read_sheet(
                     sheets[name].rows.extend(islice(body, MAX_ROWS + 1))
                     break
         except ElicitError:  # with the wrong separator, quotes make no sense
-            if name in sheets or len(readings) == 1:
+            if name in sheets or len(found) == 1:
                 raise
     if not sheets and any(_VERDICT.match(cell) for cells in starts for cell in cells):
         raise ElicitError(
@@ -144,7 +144,7 @@ def _check_size(sheet: Sheet) -> None:
                 )
 
 
-def _readings(path: Path, encoding: str | None) -> dict[str, Iterable[Line]]:
+def readings(path: Path, encoding: str | None) -> dict[str, Iterable[Line]]:
     """The rows of each sheet by its title, or of a text file by each separator that it may use."""
     data = read_bytes(path)
     if data.startswith(_OLE):
