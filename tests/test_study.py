@@ -1,17 +1,26 @@
 """The LLAMBO study runs end to end, on a little data."""
 
 import json
+import multiprocessing
+import re
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from ax.core.llm_provider import LLMMessage
 
 from benchmarks.__main__ import main
 from benchmarks.llambo import EXPERIMENTS, measures
 from benchmarks.llambo.optimizers import BASELINES, Search
+from benchmarks.llambo.relayed import SampledAtOnce
 from benchmarks.llambo.tasks import GROUPS, task_of
 from benchmarks.runner import finished
+from benchmarks.simulated import SimulatedLLM
+from benchmarks.yardstick import answer
+
+PREDICTIONS = {"properties": {"predictions": {"type": "array"}}}
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +35,9 @@ def study(experiment, *options):
     return {case["method"]: result for case, result in found}
 
 
-@pytest.mark.parametrize("name", [task for group in GROUPS.values() for task in group][15:])
+@pytest.mark.parametrize(
+    "name", [*GROUPS["bayesmark"][15:], *GROUPS["logistic"], *GROUPS["synthetic"]]
+)
 def test_tasks_map_to_the_unit_cube_and_back(name):
     task = task_of(name)
     drawn = task.random(20, seed=0)
@@ -83,6 +94,70 @@ def test_the_four_experiments_run_with_all_their_methods(experiment, capsys):
     assert "(random)" in capsys.readouterr().out
     if experiment == "surrogate":
         assert results["gp"]["RMSE"] < results["llambo"]["RMSE"] > results["smac"]["RMSE"]
+
+
+def relayed(command):
+    """Run a command while a fake answers its relay. Return the requests of each queue."""
+    command = ["llambo", *command.split(), "--seeds", "1", "--llm", "relay:relay"]
+    driver, asked = multiprocessing.get_context("fork").Process(target=main, args=(command,)), {}
+    driver.start()
+    try:
+        while driver.is_alive():
+            for queue in Path("relay").glob("*/RELAY.md"):
+                for name, request in answer.open_requests(queue.parent).items():
+                    asked.setdefault(queue.parent, []).append(request)
+                    answer.accept(queue.parent, json.dumps({name: reply_to(request)}))
+            driver.join(0.05)
+    finally:
+        driver.kill()
+    assert driver.exitcode == 0
+    return list(asked.values())
+
+
+def reply_to(request):
+    if request["schema"]:
+        return SimulatedLLM().answer(request["text"], request["schema"])
+    count = len(re.findall(r"^\d+\. ", request["text"], re.M))
+    rows = np.random.default_rng(0).random((20, count)).tolist()
+    return {"replies": [{"predictions": row} for row in rows]}
+
+
+def test_a_relayed_search_chooses_its_starts_and_asks_once_for_all_samples():
+    command = "regret --tasks branin hartmann --trials 6 --methods random llambo-published-warm"
+    (requests,) = relayed(command)
+    assert len(requests) == 2 * (1 + 2 + 1)
+    runs = {(case["task"], case["llm"]): result for case, result in finished("llambo_regret")}
+    ours, theirs = runs["branin", "relayed"], runs["branin", ""]
+    assert (ours["requests"], ours["from the LLM"]) == (1 + 2 + 20, 6)
+    assert not set(ours["losses"]) & set(theirs["losses"])
+    assert relayed(command) == []
+
+
+def test_each_relayed_method_has_a_queue_of_its_own():
+    queues = relayed("context --tasks branin hartmann --observed 5")
+    assert sorted(["The task" in request["text"] for request in own] for own in queues) == [
+        [False, False],
+        [True, True],
+    ]
+    assert all(result["sharpness"] > 0 for _, result in finished("llambo_surrogate"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "samples"),
+    [("Sorry.", [None] * 2), ('{"replies": [1]}', [1, None]), ('{"replies": [1, 2, 3]}', [1, 2])],
+)
+def test_missing_samples_are_not_made_up(reply, samples):
+    class Once:
+        def __init__(self):
+            self.left = [LLMMessage("assistant", reply)]
+
+        def generate(self, messages):
+            return self.left.pop()
+
+    provider, form = SampledAtOnce(Once(), 2), {"json_schema": {"schema": PREDICTIONS}}
+    asked = [LLMMessage("user", 'Give "predictions".')]
+    given = [provider.generate(asked, response_format=form, temperature=0.7) for _ in samples]
+    assert [json.loads(message.content) for message in given] == samples
 
 
 def hpobench_table():

@@ -11,9 +11,11 @@ import pandas as pd
 
 from benchmarks.llambo import parts, regret
 from benchmarks.llambo.optimizers import BASELINES
+from benchmarks.llambo.relayed import PREFIX, RELAYED, run_relayed
 from benchmarks.llambo.tasks import GROUPS
 from benchmarks.runner import finished, run_all
 from benchmarks.summary import show
+from benchmarks.yardstick.scheduler import QUEUE_SIZE
 
 RECORDED = Path("../shared/data/llambo/bayesmark_gpt35_runs.jsonl")
 
@@ -64,7 +66,12 @@ EXPERIMENTS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("experiment", choices=EXPERIMENTS)
-    add("--llm", default="local", help="a model, `random`, or for `regret` also `recorded`")
+    add(
+        "--llm",
+        default="local",
+        help="a model, relay:FOLDER, `random`, or for `regret` also `recorded`",
+    )
+    add("--workers", type=int, default=QUEUE_SIZE, help="relayed runs at once")
     add(
         "--tasks",
         nargs="+",
@@ -86,7 +93,10 @@ def main(arguments: argparse.Namespace) -> None:
         raise SystemExit(f"{sorted(unknown)} are not among the methods {known}.")
     if arguments.recorded != RECORDED and not arguments.recorded.is_file():
         raise SystemExit(f"There is no file {arguments.recorded}.")
-    tasks = [task for name in arguments.tasks for task in GROUPS.get(name, [name])]
+    if arguments.workers < 1:
+        raise SystemExit(f"--workers must be at least 1, not {arguments.workers}.")
+    tasks = list(dict.fromkeys(t for name in arguments.tasks for t in GROUPS.get(name, [name])))
+    llm = RELAYED if arguments.llm.startswith(PREFIX) else arguments.llm
     values = {
         "trials": [arguments.trials],
         "observed": arguments.observed,
@@ -96,14 +106,17 @@ def main(arguments: argparse.Namespace) -> None:
     settings = {name: values[name] for name in experiment.options}
     cases = [
         {"task": task, "seed": seed, "method": method}
-        | {"llm": arguments.llm if method in experiment.with_llm else ""}
+        | {"llm": llm if method in experiment.with_llm else ""}
         | dict(zip(settings, chosen, strict=True))
         for seed, task in product(range(arguments.seeds), tasks)
         for chosen in product(*settings.values())
         for method in arguments.methods or known
     ]
-    name = f"llambo_{experiment.file}"
-    run_all(name, partial(_run, experiment, arguments.recorded), cases)
+    name, run = f"llambo_{experiment.file}", partial(_run, experiment, arguments.recorded)
+    relayed = [case for case in cases if case["llm"] and arguments.llm.startswith(PREFIX)]
+    run_all(name, run, [case for case in cases if case not in relayed])
+    if relayed:
+        run_relayed(name, run, relayed, arguments.llm, arguments.workers)
     if not arguments.seeds and "recorded" in settings:  # stored runs can be read without the file
         settings["recorded"] = [any(case["recorded"] for case, _ in finished(name))]
     done = [

@@ -3,6 +3,7 @@
 import random
 import tempfile
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from botorch.fit import fit_gpytorch_mll
 from botorch.models import SingleTaskGP
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
-from ax_elicit.llm import BadReply
+from ax_elicit.llm import LLM, BadReply
 from ax_elicit.methods import LLAMBO
 from ax_elicit.methods.llambo import sampler, surrogate
 from ax_elicit.methods.llambo.problem import Observation
@@ -31,16 +32,24 @@ SURROGATES = {
 }
 
 
+@cache
 def _observe(task: str, seed: int, observed: int) -> tuple[Search, list[dict]]:
     """A search with random observations, and other random configurations."""
     drawn = task_of(task).random(CANDIDATES + observed, seed)
     return Search(task_of(task), seed).evaluate_all(drawn[CANDIDATES:]), drawn[:CANDIDATES]
 
 
-def _brief(search: Search, llm: str, method: LLAMBO):
+@cache
+def _new_scores(task: str, seed: int, observed: int) -> np.ndarray:
+    search, new = _observe(task, seed, observed)
+    return -np.array([search.task.loss(configuration) for configuration in new])
+
+
+def _brief(search: Search, llm: str | LLM, method: LLAMBO):
     """The caller, the search space, the problem and the history, as the package's node has them."""
     task, method = search.task, replace(method, data=search.task.data)
-    context = context_of(experiment_of(client_of(search, llm_of(llm, search.seed), method)))
+    client = client_of(search, llm_of(llm, search.seed, method), method)
+    context = context_of(experiment_of(client))
     history = [
         Observation(configuration, {task.metric: task.sign * loss}, -loss)
         for configuration, loss in zip(search.configurations, search.losses, strict=True)
@@ -69,10 +78,10 @@ def _forest(search: Search, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return mean[:, 0], variance[:, 0] ** 0.5
 
 
-def predict(task: str, seed: int, method: str, llm: str, observed: int, samples: int) -> dict:
+def predict(task: str, seed: int, method: str, llm: str | LLM, observed: int, samples: int) -> dict:
     """Empty if the new configurations all score alike, or the LLM gives no valid reply."""
     search, new = _observe(task, seed, observed)
-    truth = -np.array([search.task.loss(configuration) for configuration in new])
+    truth = _new_scores(task, seed, observed)
     if not np.ptp(truth):
         return {}
     if method in SURROGATES:
@@ -88,7 +97,7 @@ def predict(task: str, seed: int, method: str, llm: str, observed: int, samples:
     return measures.of_predictions(mean, std, truth, -min(search.losses))
 
 
-def sample(task: str, seed: int, method: str, llm: str, observed: int) -> dict:
+def sample(task: str, seed: int, method: str, llm: str | LLM, observed: int) -> dict:
     """Empty if the LLM gives fewer than two valid candidates."""
     search, new = _observe(task, seed, observed)
     if method == "llambo":

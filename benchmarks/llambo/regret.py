@@ -20,6 +20,7 @@ from ax_elicit.state.records import Plan
 from benchmarks.llambo import measures, optimizers
 from benchmarks.llambo.optimizers import BASELINES, STARTS, Search, client_of
 from benchmarks.llambo.recorded import ReplayedLLM, recorded_run
+from benchmarks.llambo.relayed import sampled_at_once
 from benchmarks.llambo.tasks import WORST_MSE, task_of
 from benchmarks.simulated import SimulatedLLM
 from benchmarks.summary import interval, plot, show
@@ -28,24 +29,30 @@ RECIPES = {
     "llambo": LLAMBO(),
     "llambo-light": LLAMBO(history=8, candidates=5, shuffles=1),
     "llambo-published": LLAMBO.published(),
+    "llambo-published-warm": LLAMBO.published(),
     "llambo-monte-carlo": LLAMBO.published(surrogate="monte_carlo"),
     "llambo-generative": LLAMBO.published(surrogate="generative"),
 }
+#: These recipes choose their own starts. All other methods share theirs.
+WARM = {"llambo-published-warm"}
 DESIGNS = {"sobol": qmc.Sobol, "latin-hypercube": qmc.LatinHypercube}
 CONTEXTS = ["none", "partial", "full"]
 
 
-def llm_of(name: str, seed: int) -> LLM:
-    return LLM(SimulatedLLM(seed) if name == "random" else name)
+def llm_of(llm: str | LLM, seed: int, method: LLAMBO) -> LLM:
+    return sampled_at_once(LLM.of(SimulatedLLM(seed) if llm == "random" else llm), method)
 
 
-def search(task: str, seed: int, method: str, llm: str, trials: int, recorded: Path | None) -> dict:
+def search(
+    task: str, seed: int, method: str, llm: str | LLM, trials: int, recorded: Path | None
+) -> dict:
     """`method="recorded"` scores a recorded run again. `llm="recorded"` offers it to a recipe."""
     run = Search(task_of(task), seed, trials)
     record, scores = recorded_run(recorded, task, seed)
-    if "recorded" in (method, llm) and len(record) < trials:
+    if "recorded" in (method, llm) and (len(record) < trials or method in WARM):
         return {}
-    run.evaluate_all(record[:STARTS] or run.task.random(STARTS, seed))
+    if method not in WARM:
+        run.evaluate_all(record[:STARTS] or run.task.random(STARTS, seed))
     started, result = time.monotonic(), {}
     if method == "recorded":
         run.evaluate_all(record[STARTS:trials])
@@ -54,20 +61,21 @@ def search(task: str, seed: int, method: str, llm: str, trials: int, recorded: P
     elif method in BASELINES:
         BASELINES[method](run)
     else:
-        model = (
-            LLM(ReplayedLLM(record, run.configurations)) if llm == "recorded" else llm_of(llm, seed)
-        )
-        client = optimizers.ax(run, model, replace(RECIPES[method], data=run.task.data))
+        recipe = replace(RECIPES[method], data=run.task.data)
+        if llm == "recorded":
+            llm = LLM(ReplayedLLM(record, run.configurations))
+        client = optimizers.ax(run, llm_of(llm, seed, recipe), recipe)
         result["requests"] = int(ax_elicit.usage(client)["requests"].sum())
         result["from the LLM"] = _from_llm(client, run.configurations)
     return result | _outcome(run) | {"seconds": round(time.monotonic() - started, 1)}
 
 
-def warm_start(task: str, seed: int, method: str, llm: str, trials: int) -> dict:
+def warm_start(task: str, seed: int, method: str, llm: str | LLM, trials: int) -> dict:
     """Five starts, and then plain Ax."""
     run, supplied = Search(task_of(task), seed, trials), 0
     if method in CONTEXTS:
-        client = client_of(run, llm_of(llm, seed), LLAMBO(context=method, data=run.task.data))
+        recipe = LLAMBO(context=method, data=run.task.data)
+        client = client_of(run, llm_of(llm, seed, recipe), recipe)
         starts = client.get_next_trials(STARTS).values()
         supplied = _from_llm(client, starts)
     elif method in DESIGNS:

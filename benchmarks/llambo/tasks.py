@@ -151,6 +151,12 @@ FUNCTIONS = {
 }
 GROUPS = {
     "bayesmark": [f"{d}/{m}" for d in DATASETS for m in MODELS if m != "LogisticRegression"],
+    # Each data set and each model twice.
+    "ten": [
+        *("breast/SVM", "diabetes/MLP_SGD", "digits/RandomForest", "iris/DecisionTree"),
+        *("wine/AdaBoost", "breast/RandomForest", "diabetes/AdaBoost", "digits/DecisionTree"),
+        *("iris/SVM", "wine/MLP_SGD"),
+    ],
     "logistic": [f"{d}/LogisticRegression" for d in DATASETS if d != "diabetes"],
     "synthetic": list(FUNCTIONS),
 }
