@@ -35,8 +35,6 @@ from ax_elicit.plugin.reading import read_goal
 from ax_elicit.writing.text import Text
 
 BATCH_SIZE = 5
-#: With examples, a round's new arms are raced together, which costs fewer calls than in turn.
-RACED = 2
 
 
 def optimize(
@@ -90,7 +88,7 @@ def optimize(
             if the scores are noisy.
         batch_size: How many arms are planned together. By default that is five with an executor,
             `"paper"` or a small writer. Otherwise each arm after a first few is planned alone,
-            from all results so far, or with `examples` two at a time.
+            from all results so far. With `examples`, that holds with an executor too.
         examples: An eval set, as a list or a data frame. A new arm starts on a few examples, and
             gets more only while it could be the best. The LLM is shown a sample of them, with
             their feedback. A call that raises leaves its example missing for that arm.
@@ -149,7 +147,7 @@ def optimize(
         eager = not (batch_size is not None or method.batched or LLM.of(llm).short)
         alone = eager and not workers.parallel
         if batch_size is None:
-            batch_size = RACED if eager and evalset else method.openers if alone else BATCH_SIZE
+            batch_size = 1 if eager and evalset else method.openers if alone else BATCH_SIZE
         configure(
             client,
             task=task,

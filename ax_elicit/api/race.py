@@ -25,10 +25,12 @@ from ax_elicit.plugin.reading import read_calls, read_goal, read_history
 
 #: The examples that a new arm starts on. Each further step doubles them, by at most `STEP`.
 FIRST, STEP = 8, 512
-#: A round's depth is the most examples that an arm gets in it. It starts at `START`, and is then
-#: the calls so far over `PACE`: early gains are large and show on few examples. It stays below
-#: `max_calls` over `SHARES`, so that the budget is not spent on a few arms.
-START, PACE, SHARES = 24, 3, 5
+#: A round's depth is the most examples that an arm gets in it. It is `START`, and `GROWTH` more in
+#: each round: early gains are large and show on few examples, and the LLM needs fresh failures. It
+#: stays below `max_calls` over `SHARES`, so that the budget is not spent on a few arms.
+START, GROWTH, SHARES = 24, 16, 4
+#: With this chance of being the best, an arm needs no more pairing, and gets fresh examples.
+DECIDED = 0.9
 #: The chance of being the best that an arm needs to go on, from its start to the full depth.
 BARS = (0.15, 0.45)
 #: How many of the best arms meet in the runoff, and the chance that keeps one in it.
@@ -72,11 +74,14 @@ class _Field:
         arms = [arm for arm in entrants if arm in first.arms and arm not in first.faults]
         return chances(self.tables, first.table["feasible"], arms) if arms else {}
 
-    def next_examples(self, arm: str, pool: list[str], size: int) -> list[str]:
-        """The examples that bring an arm up to `size`: first those that other arms have had."""
+    def next_examples(self, arm: str, pool: list[str], size: int, fresh: bool) -> list[str]:
+        """The examples that bring an arm up to `size`: first other arms', or else `fresh` ones."""
         options = [key for key in pool if key not in self.called[arm]]
         count, chosen = size - len(self.called[arm]), list[str]()
-        if self.tables:
+        if fresh:
+            used = set[str]().union(*self.called.values())
+            chosen = [key for key in options if key not in used]
+        elif self.tables:
             table, leader = self.tables[0], self.winners[0]
             known = [key for key in options if key in table.columns]
             shared = [key for key in known if key in self.called[leader]]
@@ -129,9 +134,10 @@ class Race:
     @property
     def _depth(self) -> int:
         """It goes by the trials that have ended, and so holds for a whole round."""
-        spent = sum(read_calls(t).calls for t in self._trials if t.status.is_terminal)
+        ended = sum(trial.status.is_terminal for trial in self._trials)
+        rounds = math.ceil(ended / self._run.setup.batch_size)
         most = max((self._max_calls - self._reserve) / SHARES, FIRST)
-        return int(min(max(START, spent / PACE), most, len(self._examples.search)))
+        return int(min(START + GROWTH * rounds, most, len(self._examples.search)))
 
     def run(self, max_trials: int, batch_size: int) -> None:
         self._round()
@@ -175,7 +181,8 @@ class Race:
                 or arm in field.winners
                 or chance.get(arm, 0) >= BARS[0] + (BARS[1] - BARS[0]) * min(size / depth, 1)
             ]
-            if not self._advance(field, alive, depth):
+            decided = len(alive) == 1 and chance.get(alive[0], 0) >= DECIDED
+            if not self._advance(field, alive, depth, fresh=decided):
                 break
             field = _Field(self._client)
         for arm in field.running:
@@ -187,7 +194,7 @@ class Race:
         self._calls.save()
         self._watch.update()
 
-    def _advance(self, field: _Field, arms: list[str], depth: int) -> bool:
+    def _advance(self, field: _Field, arms: list[str], depth: int, fresh: bool = False) -> bool:
         """Give more examples to those of the arms that have the fewest, if they may have more."""
         pool = self._examples.search
         behind = {a: len(field.called[a]) for a in arms if not field.called[a].issuperset(pool)}
@@ -196,7 +203,7 @@ class Race:
             return False
         size = min(max(2 * fewest, FIRST), fewest + STEP, depth)
         wanted = {
-            field.trials[arm].index: field.next_examples(arm, pool, size)
+            field.trials[arm].index: field.next_examples(arm, pool, size, fresh)
             for arm in behind
             if behind[arm] < size
         }
