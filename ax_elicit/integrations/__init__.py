@@ -1,0 +1,1 @@
+"""ax-elicit inside other tools. Each module needs the extra of its name: `dspy` or `mlflow`."""
