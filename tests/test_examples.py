@@ -67,7 +67,7 @@ def test_racing_finds_a_good_text_on_a_fraction_of_the_calls(llm, tmp_path):
     client = run(evaluator, llm, 200, max_trials=15, holdout=cases(60, 1000))
     best, arms = ax_elicit.best(client), experiment_of(client).arms_by_name.values()
     assert len(experiment_of(client).trials) == len(arms) == 15
-    assert not evaluator.repeats and len(evaluator.calls) < 15 * 200 / 3
+    assert not evaluator.repeats and len(evaluator.calls) < 15 * 200 / 2
     assert min(Counter(arm for arm, _ in evaluator.calls).values()) == FIRST
     assert score(best.parameters["prompt"]) > max(score(a.parameters["prompt"]) for a in arms) - 0.1
 

@@ -19,6 +19,9 @@ from ax_elicit.state.records import Candidate, Draft, Space
 
 #: How many of BoTorch's targets the LLM is shown.
 TARGETS = 2
+#: For one objective and texts alone, a capable LLM ranks its drafts better than the model does. Its
+#: order is then trusted this many times as much, so that the model only vetoes.
+VETO = 3
 
 
 @register
@@ -32,11 +35,17 @@ class Elicit(Method):
     Args:
         features: The most features that the LLM keeps for a text.
         rating_batch: Texts rated in one request.
-        drafts: Drafts written beyond those needed. With directed orders, for each target.
+        drafts: Drafts written beyond those needed, by default 2. With directed orders, 3 for each
+            target.
         trust: Each step up the LLM's own order adds up to `trust / results` to a draft's log
-            acquisition value, and less if its earlier first choices did badly.
+            acquisition value, and less if its earlier first choices did badly. With one objective
+            and neither constraints nor ordinary parameters, it is three times that.
         bo: Let the model advise and pick. If false, the LLM's order alone decides.
         static_features: Keep the first features for good.
+
+    Example:
+        >>> method = Elicit(features=8)
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=method)
     """
 
     name = "elicit"
@@ -45,7 +54,7 @@ class Elicit(Method):
     history: Count = 100
     features: CountOrZero = 12
     rating_batch: Count = 40
-    drafts: Count = 3
+    drafts: Count | None = None
     trust: Amount = 20.0
     bo: Switch = True
     static_features: Switch = False
@@ -64,7 +73,8 @@ class Elicit(Method):
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
         if context.run.setup.short:
             return self.directed.plan(history, context, n)
-        targets = steps.choose_targets(context, TARGETS, bo=True) if self.bo else []
+        steering = self.bo and not _is_simple(history)
+        targets = steps.choose_targets(context, TARGETS, bo=True) if steering else []
         thinkers = [Thinker(self, context, name, targets) for name in history.texts]
         drafts = {thinker.name: thinker.draft(n) for thinker in thinkers}
         settings = [t.parameters for t in targets] or context.quasi_random(n)
@@ -73,7 +83,8 @@ class Elicit(Method):
     def pick(self, history: History, context: Context, arms: Sequence[Arm]) -> Arm | None:
         if context.opening or not self.bo or not arms:
             return super().pick(history, context, arms)
-        return picking.pick(context, arms, 0.0 if context.run.setup.short else self.trust)
+        trust = self.trust * (VETO if _is_simple(history) else 1)
+        return picking.pick(context, arms, 0.0 if context.run.setup.short else trust)
 
     def carries_over(self, context: Context) -> bool:
         return self.bo and context.run.setup.short
@@ -88,7 +99,7 @@ class Elicit(Method):
         return Directed(
             history=min(self.history, Directed.history),
             warm_start=self.warm_start,
-            drafts=self.drafts,
+            drafts=self.drafts or Directed.drafts,
             bo=self.bo,
             static_features=self.static_features,
         )
@@ -98,3 +109,8 @@ class Elicit(Method):
     ) -> list[Draft]:
         steps.learn_from_past(context, name, self.features - ADDED)
         return Thinker(self, context, name).screen(sizes, existing)
+
+
+def _is_simple(history: History) -> bool:
+    """Whether there is nothing to trade off or to tune, which is BoTorch's job."""
+    return len(history.goal.objectives) == 1 and not (history.goal.limits or history.dimensions)

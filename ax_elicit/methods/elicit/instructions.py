@@ -43,23 +43,28 @@ SCREEN_ORDER = template(
     EXISTING
     + """\
 Tests are few and costly, so design these texts as a screening experiment.
-Under "analysis", list briefly the rival hypotheses about what could drive the result. Think of \
-what a text could be about, cover or leave out, as well as of how it says it.
+Under "analysis", list in a few words each the rival hypotheses about what could drive the result, \
+a dozen or more. Think of what a text could be about, cover or appeal to, as well as of how it \
+says it.
 {% if room %}
 Under "features", state up to {{ room }} of the likeliest that are not yet followed. """
     + _FEATURES
     + """
 {% endif %}
-Let each text bet fully on a different few of the hypotheses, so that the texts cover all the \
-likely ones between them and their results point clearly to the right ones. Each must be a serious \
-attempt at the best text.
+Let each text bet fully and plainly on a different three or four of the hypotheses, so that the \
+texts cover all the likely ones between them. Each must be a serious attempt at the best text.
 """
 )
 
 ROUND_ORDER = template(
     """
-Under "analysis", say briefly what the results show, and what is still unknown. A gap of less than \
-two standard errors may be luck, so trust what several texts agree on.
+{% if evidence %}
+Under "analysis", work out from the feedback and the examples what is wanted, and which causes the \
+failures share. Then say what the scores show about the kind of text that works.
+{% else %}
+Under "analysis", say briefly what the results show. A gap of less than two standard errors may be \
+luck, so trust what several texts agree on. Then list ideas of a kind that no text has tried.
+{% endif %}
 {% if room %}
 Under "features", add up to {{ room }} that the model lacks: what could explain the results, or \
 what you are about to test. Add none if it has what matters. """
@@ -72,9 +77,17 @@ Under "drop", name any of its features that have proved not to matter, or that y
 Then write what to test next, best first, so that we end with the best possible text. We test \
 {{ "one" if n == 1 else "the first " ~ n ~ " together" }}, unless the model finds a later one more \
 promising{{ ", so let one of the later ones follow its wish" if wishes else "" }}.
-- Build on what has worked: combine it, push it further, and cut what does not earn its place.
-- Change enough for the result to stand out from the noise. A mere rewording teaches nothing.
-- While many tests are left, let each text also try a promising idea that is still untested. Near \
-the end, only combine what has worked.
+{% if evidence %}
+- Let each text mend every cause that you found, also for cases that are not shown, and keep what \
+makes the others work.
+- Let the first text be your best attempt, and any further one take another approach. A mere \
+rewording teaches nothing.
+{% else %}
+- Start each text from all that has worked, put plainly and briefly. Cut whatever has not.
+- Where a text with several ideas did well or badly, split them to find the cause.
+- Fill the room that is left with two or three untried ideas, other ones in each text: one test \
+can clear them all. A mere rewording teaches nothing.
+- Let the first text, and all of the last round's, only combine what has worked.
+{% endif %}
 """
 )

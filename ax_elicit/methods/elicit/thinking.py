@@ -24,6 +24,8 @@ ADDED = 3
 ABSENT = "The text does not."
 #: A text has a feature from this rating up, and lacks it up to `LACKS`.
 HAS, LACKS = 0.6, 0.4
+#: The drafts that are written beyond those needed, unless the settings say otherwise.
+SPARE = 2
 #: How much of the LLM's analysis is kept, as the reason for its drafts.
 REASON_CHARS = 400
 
@@ -37,7 +39,7 @@ class Thinker:
     """Works on the text `name`. The model's advice is taken at once, before any space changes.
 
     Args:
-        targets: What BoTorch would test next. Without them, the LLM gets no modelled effects.
+        targets: What BoTorch would test next.
     """
 
     def __init__(
@@ -52,10 +54,11 @@ class Thinker:
         self._tested = len(texts)
         self._writer = context.writer(name)
         self._wishes = [self._wish(t.targets[name]) for t in targets if self._features]
+        modelled = method.bo and not context.opening
         self._fields = context.history.outlook(name) | {
             "past": steps.past_examples(context, name),
-            "table": self._table(modelled=bool(targets)),
-            "modelled": bool(targets),
+            "table": self._table(modelled),
+            "modelled": modelled,
             "targets": self._wishes,
         }
 
@@ -75,7 +78,9 @@ class Thinker:
             wishes=bool(self._wishes),
             evidence=bool(self._context.history.evidence),
         )
-        spare = self._method.drafts if self._method.bo and not self._context.opening else 0
+        spare = (
+            (self._method.drafts or SPARE) if self._method.bo and not self._context.opening else 0
+        )
         drafts = self._write("draft", [self._order(instruction, "the next to test", n + spare, n)])
         reason = shorten(getattr(self._writer.replies[0][0], "analysis", ""), REASON_CHARS)
         return [draft.model_copy(update={"reason": reason or draft.reason}) for draft in drafts]
