@@ -23,6 +23,7 @@ from .errors import StorageError as StorageError
 from .llm import LLM as LLM
 from .methods.llambo.dataset import describe_data as describe_data
 from .models.standings import Best as Best
+from .models.standings import HeldOut as HeldOut
 from .plugin.nodes import ElicitNode as ElicitNode
 from .plugin.nodes import LLAMBONode as LLAMBONode
 from .plugin.nodes import WarmStartNode as WarmStartNode

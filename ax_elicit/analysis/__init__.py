@@ -22,7 +22,17 @@ __all__ = [
 
 
 def overview(metric: str | None = None) -> list[RunAnalysis]:
-    """All of them, in reading order."""
+    """Every analysis, in reading order.
+
+    Args:
+        metric: With several objectives, the one to look at. The default is the first.
+
+    Returns:
+        A list for `client.compute_analyses`.
+
+    Example:
+        >>> cards = client.compute_analyses(overview(), display=False)
+    """
     kinds = (
         Verdict,
         BestDiff,

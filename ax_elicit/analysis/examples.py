@@ -14,7 +14,11 @@ SHOWN = 50
 
 
 class FixedAndBroken(RunAnalysis):
-    """The examples that the winner fixed and broke: the held-out ones, if there was a check."""
+    """The examples that the winner fixed and broke: the held-out ones, if there was a check.
+
+    Example:
+        >>> cards = client.compute_analyses([FixedAndBroken()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         if not (findings.has_results and findings.standings.paired):

@@ -16,7 +16,11 @@ CHANCE = 5
 
 
 class FeatureEffects(RunAnalysis):
-    """Today's features in words, each with its modelled effect and a 95% interval."""
+    """Today's features in words, each with its modelled effect and a 95% interval.
+
+    Example:
+        >>> cards = client.compute_analyses([FeatureEffects()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         for name in filter(findings.run.features, findings.texts):
@@ -48,7 +52,11 @@ class FeatureEffects(RunAnalysis):
 
 
 class FeatureMap(RunAnalysis):
-    """Texts, and the latest round's targets and drafts, on the two features that matter most."""
+    """Texts, and the latest round's targets and drafts, on the two features that matter most.
+
+    Example:
+        >>> cards = client.compute_analyses([FeatureMap()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         for name in filter(findings.run.features, findings.texts):
@@ -103,7 +111,11 @@ def _points(findings: Findings, name: str, axes: list[int]) -> pd.DataFrame:
 
 
 class FeatureHistory(RunAnalysis):
-    """How features came and went, and each round's error against the mean predictor."""
+    """How features came and went, and each round's error against the mean predictor.
+
+    Example:
+        >>> cards = client.compute_analyses([FeatureHistory()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         from plotly.subplots import make_subplots

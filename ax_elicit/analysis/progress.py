@@ -20,6 +20,9 @@ class Progress(RunAnalysis):
     """Each trial's score, with the estimate of its arm's true score and a 95% interval.
 
     If the results state their periods, it shows the scores by period instead.
+
+    Example:
+        >>> cards = client.compute_analyses([Progress()], display=False)
     """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
@@ -104,7 +107,11 @@ def _natural(period: str) -> str:
 
 
 class Spend(RunAnalysis):
-    """Requests, tokens and cost by step. The card's data frame has them by round as well."""
+    """Requests, tokens and cost by step. The card's data frame has them by round as well.
+
+    Example:
+        >>> cards = client.compute_analyses([Spend()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         df = spend_table(findings.run.journal.all(Spent))

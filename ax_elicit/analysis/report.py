@@ -18,10 +18,17 @@ from ax_elicit.plugin.clients import AnyClient, experiment_of
 
 
 def report(client: "AnyClient | Experiment", path: str | os.PathLike[str]) -> None:
-    """Write one HTML file that opens offline. It never calls the LLM.
+    """Write every analysis to one HTML file that opens offline. It never calls the LLM.
+
+    Args:
+        client: A `Client`, an `AxClient` or an `Experiment` that has been set up.
+        path: The file. Its folder is created.
 
     Raises:
         StorageError: The file cannot be written.
+
+    Example:
+        >>> report(client, "report.html")
     """
     write_report(experiment_of(client), path)
 

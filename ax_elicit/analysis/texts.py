@@ -14,7 +14,11 @@ _WORD = re.compile(r"(?:[\u2e80-\u9fff]|\w+|\S)\s*|\s+")
 
 
 class BestDiff(RunAnalysis):
-    """A word-level diff of the best text against the baseline's."""
+    """A word-level diff of the best text against the baseline's.
+
+    Example:
+        >>> cards = client.compute_analyses([BestDiff()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         from rapidfuzz.distance import Indel
@@ -42,7 +46,11 @@ class BestDiff(RunAnalysis):
 
 
 class Lineage(RunAnalysis):
-    """Each trial's text, its parent, and the reason that it was proposed."""
+    """Each trial's text, its parent, and the reason that it was proposed.
+
+    Example:
+        >>> cards = client.compute_analyses([Lineage()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         for name in findings.texts if len(findings.trials) else ():

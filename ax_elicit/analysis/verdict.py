@@ -139,7 +139,11 @@ def _advice(findings: Findings) -> str:
 
 
 class Verdict(RunAnalysis):
-    """The arm to ship, whether the data can tell it from the baseline, and the other leaders."""
+    """The arm to ship, whether the data can tell it from the baseline, and the other leaders.
+
+    Example:
+        >>> cards = client.compute_analyses([Verdict()], display=False)
+    """
 
     def cards(self, findings: Findings) -> Iterator[AnalysisCard]:
         if findings.has_results:

@@ -108,7 +108,8 @@ def optimize(
         StorageError: `path` holds another experiment, or cannot be written.
 
     Example:
-        >>> client = optimize(evaluate, task="Route a ticket.", llm="local", texts=[Text("prompt")])
+        >>> settings = {"task": "Route a ticket.", "llm": "openai/gpt-5.4-mini", "max_trials": 4}
+        >>> client = optimize(evaluate, texts=[Text("prompt")], **settings)
     """
     if not callable(evaluate):
         raise ElicitError(f"evaluate must be a function, not {evaluate!r:.80}.")

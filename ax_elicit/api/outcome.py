@@ -22,6 +22,8 @@ def tell(client: AnyClient, trial_index: int, result: Result | Value | Mapping[s
     """Complete a trial. Its counts and its period are stored with it.
 
     Args:
+        client: A `Client` or an `AxClient`.
+        trial_index: A running trial of one arm.
         result: A `Result`, or what its `metrics` takes.
 
     Raises:
@@ -29,7 +31,7 @@ def tell(client: AnyClient, trial_index: int, result: Result | Value | Mapping[s
             is left as it was.
 
     Example:
-        >>> tell(client, 3, Result(Rate(2640, 12000), period="week 44"))
+        >>> tell(client, 5, Result(Rate(2640, 12000), period="week 44"))
     """
     kind_of(client)
     experiment = experiment_of(client)
@@ -49,6 +51,7 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
     It never calls the LLM. If the result has a `caveat`, it warns of that too.
 
     Args:
+        client: A `Client`, an `AxClient` or an `Experiment` that has been set up.
         metric: With several objectives, the one to choose by.
 
     Returns:
@@ -75,9 +78,15 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
 def usage(client: "AnyClient | Experiment") -> pd.DataFrame:
     """Requests, tokens, cost in US dollars and rejected drafts, by round and step.
 
+    Args:
+        client: A `Client`, an `AxClient` or an `Experiment` that has been set up.
+
     Returns:
         A row for each round and step. Round 0 is the first batch. `requests` includes
         `failed_requests` and `bad_replies`. `cost` is NaN where the model has no known price.
+
+    Raises:
+        ElicitError: The experiment has not been set up.
 
     Example:
         >>> usage(client)["cost"].sum()

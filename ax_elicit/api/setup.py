@@ -57,7 +57,7 @@ def configure(
 
     Example:
         >>> prompt = Text("prompt", seeds=["Route this ticket: {ticket}"])
-        >>> configure(client, task="Route a ticket.", llm="local", texts=[prompt])
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", texts=[prompt])
         >>> client.get_next_trials(5)
     """
     kind = clients.kind_of(client)
@@ -88,10 +88,20 @@ def strategy(
     max_trials: int | None = None,
     past: Iterable[Source] = (),
 ) -> GenerationStrategy:
-    """Set up a bare `Experiment` as `configure` does, with the same arguments and errors.
+    """Set up a bare `Experiment` as `configure` does. The other arguments are the same.
+
+    Args:
+        experiment: It needs an objective.
 
     Returns:
-        A strategy for the experiment.
+        A `GenerationStrategy` for the experiment.
+
+    Raises:
+        ElicitError: A setting is not valid, or a seed breaks its own rules.
+
+    Example:
+        >>> settings = {"task": "Route a ticket.", "llm": "openai/gpt-5.4-mini"}
+        >>> runs = strategy(experiment, texts=[Text("prompt")], **settings).gen(experiment)
     """
     if not isinstance(experiment, Experiment):
         raise ElicitError(
@@ -115,11 +125,16 @@ def strategy(
 def reject(client: AnyClient, trial_index: int, reason: str | None = None) -> None:
     """Abandon a trial that you will not evaluate. The writer is told of it, and why.
 
+    Args:
+        client: A `Client` or an `AxClient`.
+        trial_index: A trial that has not ended.
+        reason: What is wrong with its text, in words.
+
     Raises:
         ElicitError: There is no such open trial.
 
     Example:
-        >>> reject(client, 7, "Too chatty")
+        >>> reject(client, 5, "Too chatty")
     """
     clients.abandon(client, trial_index, reason)
 

@@ -27,8 +27,15 @@ from ax_elicit.state.versions import KEY, VERSION
 def save(client: AnyClient, path: str | os.PathLike[str]) -> None:
     """Write the client as JSON. The file is replaced whole or not at all, and holds no key.
 
+    Args:
+        client: A `Client` or an `AxClient`.
+        path: The file, for `load`.
+
     Raises:
         StorageError: The file cannot be written, or another process is running on it.
+
+    Example:
+        >>> save(client, "run.json")
     """
     with RunFile.locked(path) as file:
         file.remember(client)

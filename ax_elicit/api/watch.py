@@ -32,7 +32,8 @@ class Event:
         error: For the end, the exception that caused it, if any.
 
     Example:
-        >>> optimize(evaluate, ..., callbacks=[lambda event: print(event.kind, event.metrics)])
+        >>> def show(event: Event) -> None:  # for optimize(callbacks=[show])
+        ...     print(event.kind, event.calls, event.metrics)
     """
 
     kind: Literal["result", "round", "end"]

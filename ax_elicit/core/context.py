@@ -35,6 +35,11 @@ class Context:
         round: The round under way. That of the first batch is 0.
         opening: Whether the next arm belongs to a first batch, which needs no model.
         carried: The unused arms of earlier plans that will compete with a new plan's.
+
+    Example:
+        >>> def plan(self, history, context, n):
+        ...     order = Order("Be brief.", "shorten", count=n, enough=n)
+        ...     return context.write(lambda name: [order], n)
     """
 
     run: Run

@@ -22,11 +22,18 @@ FEEDBACK_CHARS, REMARK_CHARS = 4000, 1200
 
 @dataclass(frozen=True)
 class Rate:
-    """A metric's value as counts, such as `Rate(opens, recipients)`.
+    """A metric's value as counts.
+
+    Args:
+        successes: Such as opens or clicks.
+        trials: Such as recipients or impressions.
 
     Raises:
         ElicitError: The counts are not whole numbers with `0 <= successes <= trials`, or there
             are no trials.
+
+    Example:
+        >>> tell(client, 5, Rate(2640, 12000))
     """
 
     successes: int

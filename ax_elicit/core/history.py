@@ -48,6 +48,10 @@ class History:
         budget: How many more trials the user has planned, if that is known.
         inputs: The examples that the search has used, by id.
         room: The most characters of `evidence`.
+
+    Example:
+        >>> def best_text(history):
+        ...     return history.leaders(history.texts[0])[0]
     """
 
     results: Results

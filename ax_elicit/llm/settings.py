@@ -48,6 +48,12 @@ class LLM:
         cache: A folder of replies. With a `random_seed`, a run then repeats exactly.
         log: A JSON Lines file that gets every request and reply.
         options: Further arguments for `litellm.completion` or `LLMProvider.generate`.
+
+    Raises:
+        ElicitError: A setting is not valid.
+
+    Example:
+        >>> llm = LLM("openai/gpt-5.4-mini", max_cost=0.50, cache="replies")
     """
 
     model: str | LLMProvider

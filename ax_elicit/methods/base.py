@@ -30,6 +30,17 @@ class Method(ABC):
     Args:
         history: The most evaluated texts that one request shows.
         warm_start: Have the LLM choose the first batch's ordinary parameters, in place of Sobol.
+
+    Raises:
+        ElicitError: A setting is not valid.
+
+    Example:
+        >>> @register
+        ... class Brief(Method):
+        ...     name = "brief"
+        ...     def plan(self, history, context, n):
+        ...         order = Order("Be brief.", "shorten", count=n, enough=n)
+        ...         return context.write(lambda name: [order], n)
     """
 
     name: ClassVar[str]
@@ -94,8 +105,19 @@ M = TypeVar("M", bound=type[Method])
 def register(method: M) -> M:
     """Make a subclass of `Method` known by its `name`, to `method=` and to stored runs.
 
+    Args:
+        method: The class.
+
+    Returns:
+        The same class, so that this can decorate it.
+
     Raises:
         ElicitError: It has no name of its own, or that of a built-in method.
+
+    Example:
+        >>> @register
+        ... class Wider(OPRO):
+        ...     name = "wider"
     """
     name = vars(method).get("name")
     if not isinstance(name, str):

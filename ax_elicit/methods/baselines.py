@@ -17,7 +17,11 @@ from ax_elicit.writing.writer import Order
 @register
 @dataclass(frozen=True, kw_only=True)
 class APE(Method):
-    """Diverse texts from the task description alone."""
+    """Diverse texts from the task description alone.
+
+    Example:
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=APE())
+    """
 
     name = "ape"
 
@@ -28,7 +32,12 @@ class APE(Method):
 @register
 @dataclass(frozen=True, kw_only=True)
 class OPRO(Method):
-    """Show the history from worst to best, and ask for better texts."""
+    """Show the history from worst to best, and ask for better texts.
+
+    Example:
+        >>> method = OPRO(history=20)
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=method)
+    """
 
     name = "opro"
 
@@ -51,7 +60,12 @@ CRITIQUE = (
 @register
 @dataclass(frozen=True, kw_only=True)
 class TextGrad(Method):
-    """Analyze the history, critique the best text and write variants of it, in one request."""
+    """Analyze the history, critique the best text and write variants of it, in one request.
+
+    Example:
+        >>> method = TextGrad(history=20)
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=method)
+    """
 
     name = "textgrad"
 
@@ -76,7 +90,15 @@ CROSSING_SHARE = 0.2
 @register
 @dataclass(frozen=True, kw_only=True)
 class PromptBreeder(Method):
-    """Mutate and cross texts drawn from the best `population`."""
+    """Mutate and cross the best texts.
+
+    Args:
+        population: How many of the best they are drawn from.
+
+    Example:
+        >>> method = PromptBreeder(population=10)
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=method)
+    """
 
     name = "promptbreeder"
 

@@ -38,7 +38,11 @@ NEXT = (
 @register
 @dataclass(frozen=True, kw_only=True)
 class Chat(Method):
-    """All results in order, with their noise and the budget. It sets ordinary parameters too."""
+    """All results in order, with their noise and the budget. It sets ordinary parameters too.
+
+    Example:
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=Chat())
+    """
 
     name = "chat"
 

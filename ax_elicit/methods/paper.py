@@ -90,6 +90,10 @@ class Paper(Method):
         tolerance: The distance to its target at which a draft is left alone.
         bo: Choose targets by acquisition value. If false, they are uniform.
         static_features: Keep the first selected features for good.
+
+    Example:
+        >>> method = Paper(refinements=0)
+        >>> configure(client, task="Route a ticket.", llm="openai/gpt-5.4-mini", method=method)
     """
 
     name = "paper"

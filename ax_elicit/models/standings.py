@@ -38,6 +38,10 @@ class HeldOut:
         examples: How many both were scored on.
         baseline, winner: Their mean scores there.
         fixed, broken: The ids of the examples on which the winner does better, and worse.
+
+    Example:
+        >>> if check := best(client).held_out:
+        ...     print(check.baseline, check.winner, len(check.fixed))
     """
 
     examples: int
@@ -72,6 +76,10 @@ class Best:
             has not been judged against the rules in words yet. Otherwise `None`.
         held_out: The check on held-out examples, if there was one. The lift, its interval,
             `probability_beats_baseline` and the decision then come from that alone.
+
+    Example:
+        >>> winner = best(client)
+        >>> print(winner.parameters, winner.lift_interval, winner.decision)
     """
 
     parameters: Arm

@@ -109,6 +109,10 @@ class ElicitNode(LLMNode):
     """Generates arms whose texts an LLM writes. See `LLMNode` for its arguments.
 
     Nodes before it hold each text at its first seed, and nodes after it at the best text.
+
+    Example:
+        >>> from ax.generation_strategy.generation_strategy import GenerationStrategy
+        >>> client.set_generation_strategy(GenerationStrategy(nodes=[ElicitNode()]))
     """
 
     default_name = "Elicit"
@@ -141,13 +145,22 @@ class LLAMBONode(LLMNode):
     """A warm start until a batch of arms exists, and then the sampler and the surrogate.
 
     Its settings are those of `configure(..., method=LLAMBO(...))`. See `LLMNode` for its arguments.
+
+    Example:
+        >>> from ax.generation_strategy.generation_strategy import GenerationStrategy
+        >>> steps = GenerationStrategy(nodes=[LLAMBONode()])
     """
 
     default_name = "LLAMBO"
 
 
 class WarmStartNode(LLAMBONode):
-    """The warm start alone: a drop-in for Sobol, also ahead of stock BoTorch."""
+    """The warm start alone: a drop-in for Sobol, also ahead of stock BoTorch.
+
+    Example:
+        >>> from ax.generation_strategy.transition_criterion import MinTrials
+        >>> node = WarmStartNode(transition_criteria=[MinTrials(5, transition_to="BoTorch")])
+    """
 
     default_name = "WarmStart"
     only_opens = True

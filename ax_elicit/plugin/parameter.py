@@ -18,6 +18,9 @@ class TextParameter(FixedParameter):
 
     Nodes and analyses that know nothing of text see a fixed parameter, and hold it at `value`:
     the first seed, or the best text once an `ElicitNode` has handed over.
+
+    Example:
+        >>> assert isinstance(experiment.parameters["prompt"], TextParameter)
     """
 
     def __init__(self, name: str, value: str = NO_TEXT) -> None:

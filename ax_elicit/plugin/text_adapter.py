@@ -64,6 +64,9 @@ class TextArmAdapter(ResultsAdapter):
     It predicts, cross-validates and feeds analyses like any `TorchAdapter`, with texts as
     parameter values. It also embeds texts, and turns feature vectors into new ones. See
     `ResultsAdapter` for its arguments.
+
+    Example:
+        >>> ratings = TextArmAdapter(experiment).embed("prompt", ["Pick a team for {ticket}"])
     """
 
     generator: BoTorchGenerator

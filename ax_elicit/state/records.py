@@ -118,6 +118,10 @@ class Candidate(Record):
     """Values for the ordinary parameters, with a target and drafts for each text.
 
     Every choice of one draft for each text makes an arm.
+
+    Example:
+        >>> def plan(self, history, context, n):  # for an experiment without text
+        ...     return [Candidate(parameters=arm) for arm in context.quasi_random(n)]
     """
 
     parameters: dict[str, Any]

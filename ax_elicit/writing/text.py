@@ -61,6 +61,12 @@ class Text:
         template: How placeholders are filled in: `"format"`, `"dollar"`, `"percent"`, `"jinja"`,
             `"liquid"`, `"handlebars"` or `"none"`. By default it is inferred from the seeds.
         features: Features that you know to matter.
+
+    Raises:
+        ElicitError: A setting is not valid.
+
+    Example:
+        >>> Text("prompt", seeds=["Route this ticket: {ticket}"], rules=["Never promise a refund"])
     """
 
     name: str

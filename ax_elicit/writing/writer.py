@@ -52,6 +52,9 @@ class Order:
         copyable: The eval examples that the request shows. A draft may not paste one in.
         template: The whole request, if it is not the usual one. It ends with `WRITING`.
         fields: What that template needs besides.
+
+    Example:
+        >>> order = Order("Make it warmer.", "warmth", count=3, parent="Our autumn newsletter")
     """
 
     instruction: str

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,13 @@ from tqdm.auto import tqdm
 from ax_elicit.errors import LLMError
 from ax_elicit.state.records import digest
 
+#: The commits that have been tested. Any other model is taken at its latest.
+REVISIONS = {
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": "31b70e2e869a7173562077fd711b654946d38674",
+    "facebook/bart-large-mnli": "d7645e127eaf1aefc7862fd59a17a5aa8558b8ce",
+    "google/flan-t5-base": "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+    "google/flan-t5-small": "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
+}
 _FILES = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"],
     "ignore_patterns": ["*/*"],
@@ -31,17 +39,18 @@ def download(name: str) -> Path:
     """The folder of a model. The hub's cache makes an interrupted download safe to repeat."""
     if Path(name).is_dir():
         return Path(name)
+    revision = REVISIONS.get(name)
+    snapshot = partial(huggingface_hub.snapshot_download, name, revision=revision, **_FILES)
     try:
-        done = huggingface_hub.cached_assets_path("ax-elicit") / f"{digest(name)}.downloaded"
+        marks = huggingface_hub.cached_assets_path("ax-elicit")
+        done = marks / f"{digest(name, revision)}.downloaded"
         if done.exists():  # an interrupted download leaves a snapshot that looks whole
             with suppress(OSError):
-                return Path(
-                    huggingface_hub.snapshot_download(name, local_files_only=True, **_FILES)
-                )
-        files = huggingface_hub.snapshot_download(name, dry_run=True, tqdm_class=_Silent, **_FILES)
+                return Path(snapshot(local_files_only=True))
+        files = snapshot(dry_run=True, tqdm_class=_Silent)
         if size := sum(file.file_size for file in files if file.will_download):
             print(f"Downloading {name} ({size / 1e9:.1f} GB), once.", file=sys.stderr)
-        folder = Path(huggingface_hub.snapshot_download(name, **_FILES))
+        folder = Path(snapshot())
     except Exception as error:
         raise LLMError(
             f"{name!r} is no folder and cannot be downloaded from huggingface.co: {error}"
@@ -74,7 +83,7 @@ def prepare_writer(name: str) -> Path:
     if source and (source / "genai_config.json").exists():
         return source
     stamp = source and [source, *sorted(f.stat().st_mtime_ns for f in source.iterdir())]
-    key = digest(stamp or name, version("onnxruntime-genai"))
+    key = digest(stamp or name, REVISIONS.get(name), version("onnxruntime-genai"))
     folder = huggingface_hub.cached_assets_path("ax-elicit") / f"{Path(name).name}-int4-{key}"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():

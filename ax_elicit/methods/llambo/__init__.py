@@ -47,6 +47,9 @@ class LLAMBO(Method):
         trust: With `"gp"`, the LLM's candidates get up to `trust / results` added to their log
             acquisition value, and less if its earlier ones did badly.
         predictions: Samples that an LLM surrogate draws, one request each.
+
+    Example:
+        >>> method = LLAMBO(descriptions={"max_depth": "The depth of each tree"})
     """
 
     name = "llambo"

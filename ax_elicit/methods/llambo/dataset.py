@@ -22,6 +22,12 @@ def describe_data(X: Any, y: Any, *, classification: bool | None = None) -> dict
         X: `n x d`, as an array or a data frame.
         y: `n` targets.
         classification: By default, true unless `y` holds fractions or more than 20 values.
+
+    Returns:
+        Both descriptions, by those names.
+
+    Example:
+        >>> method = LLAMBO(data=describe_data([[1, 5], [2, 3], [4, 4]], [0, 1, 1]))
     """
     features, target = pd.DataFrame(X).reset_index(drop=True), pd.Series(np.ravel(y))
     if len(features) != len(target) or features.empty:
