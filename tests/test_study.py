@@ -12,7 +12,7 @@ import pytest
 from ax.core.llm_provider import LLMMessage
 
 from benchmarks.__main__ import main
-from benchmarks.llambo import EXPERIMENTS, measures
+from benchmarks.llambo import EXPERIMENTS, measures, regret
 from benchmarks.llambo.optimizers import BASELINES, Search
 from benchmarks.llambo.relayed import SampledAtOnce
 from benchmarks.llambo.tasks import GROUPS, task_of
@@ -184,6 +184,21 @@ def test_a_wrong_table_is_refused(tmp_path, spoil, error):
     spoil(hpobench_table()).to_parquet(tmp_path / "table.parquet")
     with pytest.raises(SystemExit, match=error):
         task_of(str(tmp_path / "table.parquet"))
+
+
+def test_a_short_search_is_reported_beside_the_first_trials_of_longer_ones():
+    stored = [("a", 4, [4, 3, 2, 1]), ("a", 2, [6, 5]), ("b", 3, [9, 8, 7]), ("c", 1, [0])]
+    runs = [({"method": m, "trials": n}, {"losses": own, "requests": n}) for m, n, own in stored]
+    found = {case["method"]: result for case, result in regret.shortened(runs, 2)}
+    assert found == {"a": {"losses": [6, 5], "requests": 2}, "b": {"losses": [9, 8]}}
+
+
+def test_differences_are_over_the_tasks_that_both_methods_ran(capsys):
+    rows = [("gp", "", task, value) for task, value in zip("abc", [1, 2, 90], strict=True)]
+    rows += [("llambo", "big", "b", 2.5), ("llambo", "big", "a", 1.5)]
+    runs = pd.DataFrame(rows, columns=["method", "llm", "task", "RMSE"]).assign(seed=0)
+    measures.compare("Surrogates", runs, ["RMSE"])
+    assert re.search(r"gp +\| +2 \| 0.500 ± 0.000", capsys.readouterr().out)
 
 
 def test_regret_is_scaled_by_task():

@@ -117,11 +117,14 @@ def main(arguments: argparse.Namespace) -> None:
     run_all(name, run, [case for case in cases if case not in relayed])
     if relayed:
         run_relayed(name, run, relayed, arguments.llm, arguments.workers)
-    if not arguments.seeds and "recorded" in settings:  # stored runs can be read without the file
-        settings["recorded"] = [any(case["recorded"] for case, _ in finished(name))]
+    stored = finished(name)
+    if arguments.experiment == "regret":
+        stored = regret.shortened(stored, arguments.trials)
+        if not arguments.seeds:  # stored runs can be read without the file
+            settings["recorded"] = [any(case["recorded"] for case, _ in stored)]
     done = [
         (case | {"method": f"{case['method']} ({case['llm']})".removesuffix(" ()")}, result)
-        for case, result in sorted(finished(name), key=lambda entry: entry[0]["llm"])
+        for case, result in sorted(stored, key=lambda entry: entry[0]["llm"])
         if case["task"] in tasks
         and case["method"] in known
         and all(case[option] in allowed for option, allowed in settings.items())

@@ -1,11 +1,14 @@
 """The study's measures."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.neighbors import KernelDensity
 
 from ax_elicit.methods.llambo.surrogate import SMALLEST_STD, by_expected_improvement
+from benchmarks.summary import interval, show
 
 
 def regrets(runs: pd.DataFrame) -> pd.Series:
@@ -21,13 +24,52 @@ def regrets(runs: pd.DataFrame) -> pd.Series:
     )
 
 
+def _resamples(size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(size, size=(5000, size))
+
+
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
     """Of the means of paired values, with a 95% bootstrap interval."""
-    picks = np.random.default_rng(0).integers(len(ours), size=(5000, len(ours)))
+    picks = _resamples(len(ours))
     with np.errstate(all="ignore"):
         ratios = ours[picks].mean(1) / theirs[picks].mean(1)
         low, high = np.nanquantile(ratios, [0.025, 0.975], method="nearest")  # they may be infinite
         return f"{ours.mean() / theirs.mean():.2f} ({low:.2f}–{high:.2f})"
+
+
+def median(values: pd.Series) -> str:
+    """With a 95% bootstrap interval."""
+    medians = np.median(values.to_numpy()[_resamples(len(values))], axis=1)
+    return "{:.2f} ({:.2f} to {:.2f})".format(
+        values.median(), *np.quantile(medians, [0.025, 0.975])
+    )
+
+
+def compare(
+    title: str, runs: pd.DataFrame, columns: Sequence[str], floorless: Collection[str] = ()
+) -> None:
+    """Print each method's means, and each LLM method's paired differences from the others.
+
+    Args:
+        floorless: Columns that get medians, as one bad run would decide their mean.
+    """
+
+    def row(values: pd.DataFrame) -> dict:
+        known = {name: values[name].dropna() for name in columns}
+        return {"runs": len(values)} | {
+            name: (median if name in floorless else interval)(own) if len(own) else ""
+            for name, own in known.items()
+        }
+
+    methods = {
+        method: own.set_index(["task", "seed"])[list(columns)]
+        for method, own in runs.groupby("method", sort=False)
+    }
+    show(title, pd.DataFrame({method: row(own) for method, own in methods.items()}).T)
+    for method in runs.loc[runs["llm"] != "", "method"].unique():
+        gaps = {other: (methods[method] - own).dropna(how="all") for other, own in methods.items()}
+        rows = {other: row(gap) for other, gap in gaps.items() if other != method and len(gap)}
+        show(f"{method} less each other method, in paired runs", pd.DataFrame(rows).T)
 
 
 def generalized_variance(points: np.ndarray) -> float:

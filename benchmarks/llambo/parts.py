@@ -22,7 +22,6 @@ from benchmarks.llambo import measures
 from benchmarks.llambo.optimizers import Search, client_of, smac_scenario, tpe_study
 from benchmarks.llambo.regret import llm_of
 from benchmarks.llambo.tasks import task_of
-from benchmarks.summary import show
 
 CANDIDATES = 10
 SURROGATES = {
@@ -123,20 +122,16 @@ def sample(task: str, seed: int, method: str, llm: str | LLM, observed: int) -> 
     }
 
 
-def _by_observations(runs: pd.DataFrame, averages: dict[str, str]) -> pd.DataFrame:
-    groups = runs.groupby(["observed", "method"])
-    return groups.agg(averages).assign(runs=groups.size()).reset_index("method")
-
-
 def report_predictions(runs: pd.DataFrame) -> None:
     columns = ["RMSE", "R²", "regret", "log density", "coverage", "sharpness"]
-    floorless = {"R²": "median", "log density": "median"}
-    table = _by_observations(runs, dict.fromkeys(columns, "mean") | floorless)
-    show("Surrogates; R² and log density are medians, the others means", table)
+    for observed, own in runs.groupby("observed"):
+        title = f"Surrogates after {observed} observations; R² and log density are medians"
+        measures.compare(title, own, columns, floorless=["R²", "log density"])
 
 
 def report_samples(runs: pd.DataFrame) -> None:
     regrets = measures.regrets(runs)
     runs = runs.assign(**{"mean regret": regrets.map(np.mean), "best regret": regrets.map(np.min)})
     columns = ["candidates", "mean regret", "best regret", "generalized variance", "log-likelihood"]
-    show("Samplers", _by_observations(runs, dict.fromkeys(columns, "mean")))
+    for observed, own in runs.groupby("observed"):
+        measures.compare(f"Samplers after {observed} observations", own, columns)

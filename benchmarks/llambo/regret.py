@@ -109,9 +109,23 @@ def _curves(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(curves, pd.MultiIndex.from_frame(runs[["method", "task", "seed"]]))
 
 
+def shortened(runs: list[tuple[dict, dict]], trials: int) -> list[tuple[dict, dict]]:
+    """The searches of `trials`, and the first trials of longer ones that have no such twin."""
+    found = {}
+    for case, result in sorted(runs, key=lambda run: run[0]["trials"]):
+        if case["trials"] >= trials:
+            cut = result and case["trials"] > trials
+            own = (
+                case | {"trials": trials},
+                {"losses": result["losses"][:trials]} if cut else result,
+            )
+            found.setdefault(tuple(own[0].values()), own)
+    return list(found.values())
+
+
 def report_searches(runs: pd.DataFrame) -> None:
     curves, rows = _curves(runs), {}
-    marks = sorted({min(10, curves.shape[1]), curves.shape[1]})
+    marks = sorted({min(n, curves.shape[1]) for n in (STARTS, 10, curves.shape[1])})
     plain = curves[curves.index.get_level_values("method") == "ax"].droplevel("method")
     for method, own in runs.groupby("method", sort=False):
         ours = curves.loc[method]
@@ -127,7 +141,10 @@ def report_searches(runs: pd.DataFrame) -> None:
     tasks = runs.groupby("method", sort=False)["task"].nunique()
     whole = {method: curves.loc[method] for method in tasks.index[tasks == tasks.max()]}
     shared = reduce(pd.MultiIndex.intersection, (own.index for own in whole.values()))
-    plot("llambo-regret", {m: own.loc[shared].to_numpy() for m, own in whole.items()}, "regret")
+    if len(shared):
+        plot("llambo-regret", {m: own.loc[shared].to_numpy() for m, own in whole.items()}, "regret")
+    last = curves.iloc[:, -1].groupby(["method", "task"], sort=False).mean()
+    show(f"Regret at {marks[-1]} by task", last.unstack("method", sort=False))
     if "differences" in runs:
         gaps = runs.dropna(subset="differences").explode("differences")
         by_task = gaps["differences"].astype(float).groupby(gaps["task"])
@@ -138,10 +155,8 @@ def report_searches(runs: pd.DataFrame) -> None:
 
 def report_warm_starts(runs: pd.DataFrame) -> None:
     curves = _curves(runs)
-    table = runs.groupby("method", sort=False)[
-        ["from the LLM", "correlation", "generalized variance"]
-    ].mean()
-    for n in sorted({STARTS, curves.shape[1]}):
-        table[f"regret at {n}"] = curves[n - 1].groupby("method").agg(interval)
-    show("Warm starts, followed by plain Ax", table.assign(runs=runs["method"].value_counts()))
-    plot("llambo-warm-start", {m: curves.loc[m].to_numpy() for m in table.index}, "regret")
+    marks = {f"regret at {n}": curves[n - 1].to_numpy() for n in (STARTS, curves.shape[1])}
+    columns = [*marks, "correlation", "generalized variance", "from the LLM"]
+    measures.compare("Warm starts, followed by plain Ax", runs.assign(**marks), columns)
+    lines = {method: curves.loc[method].to_numpy() for method in runs["method"].unique()}
+    plot("llambo-warm-start", lines, "regret")
