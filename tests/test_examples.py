@@ -186,6 +186,12 @@ def test_an_example_that_raises_is_missing_and_not_zero():
     assert ax_elicit.best(client).held_out.winner == 1
 
 
+def test_many_examples_that_always_raise_do_not_make_the_evaluator_broken():
+    evaluator = Evaluator(lambda _, example: 1 / (example["n"] % 3 == 0))
+    client = run(evaluator, count=60, holdout=0, max_trials=6)
+    assert len(experiment_of(client).completed_trials) == 6 and not evaluator.repeats
+
+
 def test_a_text_on_which_every_call_raises_fails_alone():
     def evaluate(arm, example):
         if list(dict(evaluator.calls)).index(json.dumps(arm)) == 2:

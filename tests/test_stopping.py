@@ -100,3 +100,10 @@ def test_a_callback_that_raises_ends_the_run_and_loses_nothing(examples, tmp_pat
 
 def test_without_examples_max_calls_limits_the_trials():
     assert completed(run(in_turn(1), examples=None, max_calls=4)) == 4
+
+
+def test_calls_of_a_broken_evaluator_count_towards_max_calls(tmp_path):
+    settings = {"examples": None, "max_calls": 5, "path": tmp_path / "run.json"}
+    with pytest.raises(ax_elicit.ElicitError, match="first batch failed"):
+        run(in_turn(None), **settings)
+    assert completed(run(in_turn(1), **settings)) == 2

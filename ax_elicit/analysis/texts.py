@@ -79,6 +79,9 @@ class Lineage(RunAnalysis):
             if origins:
                 title += ", and where it came from"
                 subtitle += " The parent is the number of the text that the LLM started from."
+            if findings.has_results and findings.standings.paired:
+                counts = findings.standings.measurements.groupby("trial")["examples"].sum()
+                df["examples"] = df["trial"].map(counts)
             fields = {
                 "views": views,
                 "winner": winner,

@@ -88,40 +88,48 @@ class Calls:
         jobs = deque(job for turn in turns for job in turn if job)
         self._introduce([key for _, key in jobs], held_out)
         at_once = (self._workers.count or AT_ONCE) if self._workers.parallel else 1
+        known = [read_calls(trial, held_out) for trial in self._experiment.trials.values()]
+        scored = {key for own in known for scores in own.scores.values() for key in scores}
+        hopeless = {key for own in known for key in own.missing} - scored
         running: dict[Future[Any], tuple[int, str]] = {}
         ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         made: list[Call] = []
 
-        def receive() -> None:
-            started, future = time.monotonic(), ended.get()
-            self._seconds += time.monotonic() - started
-            made.append(self._read(future, *running.pop(future), held_out))
+        def receive(future: Future[Any]) -> None:
+            index, key = running[future]
+            evaluation, error = self._read(future, key)
+            made.append(Call(trial=index, held_out=held_out, evaluation=evaluation))
+            del running[future]
+            if error is None:
+                self._streak.clear()
+            elif key not in hopeless:  # which would say nothing about the evaluator
+                self._streak.append((made[-1], error))
             if self._file:
                 self._file.add(made[-1])
 
+        started, before = time.monotonic(), (self._seconds, self._timed)
         try:
             while jobs and self.spent + reserve < self.most and not is_late():
                 if len(self._streak) >= BROKEN:
                     break
-                (index, key), started = jobs.popleft(), time.monotonic()
+                index, key = jobs.popleft()
                 parameters = self._experiment.trials[index].arms[0].parameters
+                future = self._workers.submit(parameters, self._examples[key])
                 self.spent += 1
-                try:
-                    future = self._workers.submit(parameters, self._examples[key])
-                except (KeyboardInterrupt, SystemExit):  # within the call, which has been paid for
-                    made.append(_attempt(index, held_out))
-                    raise
-                self._seconds += time.monotonic() - started
                 running[future] = index, key
                 future.add_done_callback(ended.put)
                 while len(running) >= at_once or not ended.empty():
-                    receive()
+                    receive(ended.get())
+                self._seconds = before[0] + time.monotonic() - started
+                self._timed = before[1] + len(made)
             while running:
-                receive()
+                receive(ended.get())
         finally:
-            while not ended.empty():
-                receive()
-            made += [_attempt(i, held_out) for f, (i, _) in running.items() if not f.cancel()]
+            for future, (index, key) in running.items():
+                if not future.cancel():  # it counts, and is made again unless it has a result
+                    ended_well = future.done() and not future.exception()
+                    evaluation = self._read(future, key)[0] if ended_well else Evaluation(calls=1)
+                    made.append(Call(trial=index, held_out=held_out, evaluation=evaluation))
             add_calls(self._client, made)
         self._check()
 
@@ -138,19 +146,13 @@ class Calls:
             self._file.remember(self._client)
             self._file.write({}, last)
 
-    def _read(self, future: Future[Any], index: int, key: str, held_out: bool) -> Call:
-        self._timed += 1
+    def _read(self, future: Future[Any], key: str) -> tuple[Evaluation, Exception | None]:
         self._bar.update()
         try:
-            evaluation = Evaluation.of(future.result(), self._objectives).on(key)
+            return Evaluation.of(future.result(), self._objectives).on(key), None
         except Exception as error:
-            failure = Evaluation(missing={key: describe(error)}, calls=1)
-            call = Call(trial=index, held_out=held_out, evaluation=failure)
-            logger.warning("Trial %d failed on an example: %s", index, describe(error))
-            self._streak.append((call, error))
-            return call
-        self._streak.clear()
-        return Call(trial=index, held_out=held_out, evaluation=evaluation)
+            logger.warning("A call on an example failed: %s", describe(error))
+            return Evaluation(missing={key: describe(error)}, calls=1), error
 
     def _check(self) -> None:
         """Raise if the evaluator is broken. A resumed run then makes those calls again."""
@@ -163,8 +165,3 @@ class Calls:
                 f"The last {len(self._streak)} calls of evaluate(arm, example) failed: "
                 f"{describe(error)}"
             ) from error
-
-
-def _attempt(index: int, held_out: bool) -> Call:
-    """A call that was cut short. It counts, and may be made again."""
-    return Call(trial=index, held_out=held_out, evaluation=Evaluation(calls=1))

@@ -16,12 +16,25 @@ PROBE_FROM = 20
 
 
 class Confirmation:
-    """The budget of `optimize`. See there for `max_trials` and `confirm`."""
+    """The budget of `optimize`. See there for the arguments."""
 
-    def __init__(self, client: Client, max_trials: int, confirm: int | None) -> None:
-        self.max_trials = max_trials
-        self._confirm = confirm
+    def __init__(
+        self, client: Client, max_trials: int, max_calls: int | None, confirm: int | None
+    ) -> None:
+        self._max_trials, self._max_calls, self._confirm = max_trials, max_calls, confirm
         self._experiment = experiment_of(client)
+
+    @property
+    def max_trials(self) -> int:
+        """A refunded trial has been a call all the same."""
+        refunded = sum(map(is_refunded, self._experiment.trials.values()))
+        return min(
+            self._max_trials, self._max_calls - refunded if self._max_calls else self._max_trials
+        )
+
+    def end_after(self, count: int) -> None:
+        """Allow only `count` more trials."""
+        self._max_trials = self.spent() + count
 
     def spent(self) -> int:
         """The trials so far, less those that were rejected or refunded."""

@@ -73,6 +73,9 @@ class Dispatcher:
         for index in self.waiting[: None if self.workers.parallel else 1]:
             parameters = self._experiment.trials[index].arms[0].parameters
             self._futures[index] = future = self.workers.submit(parameters)
+            if not self.workers.parallel and not isinstance(future.exception(), Exception | None):
+                del self._futures[index]
+                future.result()  # Ctrl-C, or an exit
             future.add_done_callback(partial(self._receive, index))
 
     def cancel(self) -> None:

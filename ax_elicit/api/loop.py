@@ -166,7 +166,7 @@ def optimize(
         watch = Watch(client, callbacks)
         try:
             if evalset is None:
-                budget = Confirmation(client, max_trials, confirm)
+                budget = Confirmation(client, max_trials, max_calls, confirm)
                 with Dispatcher(client, workers, file) as dispatcher:
                     run_trials(client, dispatcher, budget, limits, watch, batch_size, alone)
             else:

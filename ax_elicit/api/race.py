@@ -78,15 +78,15 @@ class _Field:
         """The examples that bring an arm up to `size`: first other arms', or else `fresh` ones."""
         options = [key for key in pool if key not in self.called[arm]]
         count, chosen = size - len(self.called[arm]), list[str]()
-        if fresh:
-            used = set[str]().union(*self.called.values())
-            chosen = [key for key in options if key not in used]
-        elif self.tables:
+        used = set[str]().union(*self.called.values())
+        unused = [key for key in options if key not in used]
+        if self.tables:
             table, leader = self.tables[0], self.winners[0]
             known = [key for key in options if key in table.columns]
             shared = [key for key in known if key in self.called[leader]]
             chosen = [*telling(table, leader, shared, count), *known]
-        return list(dict.fromkeys([*chosen, *options]))[:count]
+        first, second = (unused, chosen) if fresh else (chosen, unused)
+        return list(dict.fromkeys([*first, *second, *options]))[:count]
 
 
 class Race:

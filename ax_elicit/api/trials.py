@@ -53,7 +53,7 @@ def run_trials(
                 if alone:
                     new = min(new, max(batch_size - len(experiment.trials), 1))
                 if not generate(client, new):  # ask for fewer, and end with the last that is left
-                    budget.max_trials = budget.spent() + new - 1
+                    budget.end_after(new - 1)
             elif room > 0:
                 for parameters in budget.leaders(room if workers.parallel else 1):
                     client.attach_trial(parameters)

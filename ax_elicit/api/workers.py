@@ -50,7 +50,7 @@ class Workers:
         future: Future[Any] = Future()
         try:
             future.set_result(self._evaluate(*arguments))
-        except Exception as error:
+        except BaseException as error:  # as a pool would. `result` raises it
             future.set_exception(error)
         return future
 
