@@ -43,7 +43,7 @@ def as_xml(fields):
 
 
 class Router:
-    """An engine that routes more tickets rightly the more often its instructions say "politely"."""
+    """An engine that routes more tickets rightly the more traits its instructions have."""
 
     def __init__(self, behave=lambda number: None):
         self.behave = behave
@@ -54,7 +54,7 @@ class Router:
         number = int(re.search(r"#(\d+)#", request.messages[-1].text)[1])
         self.calls.append(number)
         self.threads.add(threading.get_ident())
-        right = number <= 4 + 2 * TICKETS * traits(request.system)["politely"]
+        right = number <= 4 + 2 * TICKETS * sum(traits(request.system).values())
         team = {"team": "billing" if right else "sales"}
         fields = team if "<team>" in request.system else {"gist": f"gist of #{number}#"}
         message = Message.assistant(self.behave(number) or as_xml(fields))
