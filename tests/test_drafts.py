@@ -223,3 +223,10 @@ def test_best_says_so_if_its_pick_is_unjudged_or_nothing_obeys_the_rules(llm):
     ask(client, 1)
     with pytest.warns(ElicitWarning, match="No arm with a result obeys the rules"):
         assert "Never promise a refund" in ax_elicit.best(client).caveat
+
+
+@pytest.mark.parametrize(("most", "one_line"), [(None, True), (1000, True), (4000, False)])
+def test_room_for_paragraphs_allows_them(most, one_line):
+    text = ax_elicit.Text("prompt", seeds=["You are helpful."], max_chars=most)
+    fault = Rules(text, text.seeds, "Help.").fault("You are helpful.\nBe kind.")
+    assert fault == ("it has more than one line" if one_line else None)

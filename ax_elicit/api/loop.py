@@ -35,6 +35,7 @@ from ax_elicit.plugin.reading import read_goal
 from ax_elicit.writing.text import Text
 
 BATCH_SIZE = 5
+_QUIET = {"ax.api.client": logging.WARNING, "ax.adapter.transforms.standardize_y": logging.ERROR}
 
 
 def optimize(
@@ -222,11 +223,10 @@ def _require_same_kind(resumed: Client, has_examples: bool) -> None:
 
 @contextmanager
 def quiet_ax() -> Iterator[None]:
-    """Hold back Ax's log line for every trial, which prints each text in full."""
-    logger = logging.getLogger("ax.api.client")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
-    try:
+    """Hold back Ax's log line for every trial, with each text in full, and for tied scores."""
+    with ExitStack() as stack:
+        for name, level in _QUIET.items():
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(max(logger.level, level))
         yield
-    finally:
-        logger.setLevel(level)

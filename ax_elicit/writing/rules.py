@@ -46,7 +46,9 @@ class Rules:
         single = bool(own) and all(len(t.splitlines()) == 1 for t in own)
         headlines = single and 2 * sum(map(_is_headline, own)) > len(own)
         #: A sentence with placeholders is a prompt or a message, which may well grow more lines.
+        #: So may a text that has been given room for paragraphs.
         self.one_line = headlines or (single and not self.placeholders.allowed)
+        self.one_line &= (text.max_chars or 0) <= UNSEEDED_CHARS
         longest = max([sum(map(len, text.keep)), *map(len, (*references, *supplied))])
         if headlines:
             default = max(2 * longest, HEADLINE_CHARS)
