@@ -7,6 +7,7 @@ from importlib import import_module
 from ax_elicit.api.loop import quiet_ax
 
 NAMES = [
+    "demo",
     "real",
     "replay",
     "protocol",
@@ -16,6 +17,7 @@ NAMES = [
     "yardstick",
     "evalset",
     "upworthy",
+    "tutorials",
 ]
 
 
