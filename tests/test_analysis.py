@@ -39,7 +39,7 @@ def test_the_analyses_show_what_matters_without_the_llm(llm, objective):
     assert effects["effect"].abs().iloc[1] < 25
     assert "cut the cross-validated error" in cards["FeatureEffects"].subtitle
     assert "rates them: 1." in cards["FeatureEffects"].subtitle
-    assert cards["FeatureMap"].df["kind"].value_counts().to_dict() == {"tested": 25, "draft": 3}
+    assert cards["FeatureMap"].df["kind"].value_counts().to_dict() == {"tested": 25, "draft": 2}
     assert list(cards["FeatureHistory"].df["round"].unique()) == [0, 1, 2, 3, 4]
     progress = cards["Progress"].df
     assert progress["best"].iloc[-1] == pytest.approx(ax_elicit.best(client).modelled)
@@ -83,7 +83,7 @@ def test_a_report_can_be_made_at_every_stage(llm, tmp_path):
         if n:
             play(client, 1, n, lambda p: {"score": score(p["prompt"]), "cost": p["temperature"]})
         ax_elicit.report(client, tmp_path / "report.html")
-        assert len(cards_of(client, "cost")) == 8
+        assert len(cards_of(client, "cost")) == 9
     page = (tmp_path / "report.html").read_text()
     assert all(
         title in page for title in ("best text for cost", "best text for score", "matters in tool")

@@ -69,7 +69,19 @@ def test_the_llm_sees_every_result_in_order_with_its_noise_and_the_budget(llm, m
         assert row["results"]["score"] == pytest.approx(score(row["text"]), abs=1e-3)
         assert row["se"] == {"score": 0.05}
     assert "new texts: 15" in request
-    assert ('"effect"' in request) == ('"without"' in request) == (method == "elicit")
+    assert ('"effect"' in request) == (method == "elicit")
+
+
+@pytest.mark.parametrize(
+    "goal", [{}, {"constraints": ["cost <= 99"]}, {"parameters": [TEMPERATURE]}]
+)
+def test_the_model_sets_targets_only_where_there_is_something_to_trade_off_or_tune(llm, goal):
+    client = new_client(llm, **goal)
+    play(
+        client, 1, evaluate=lambda arm: {"score": score(arm["prompt"]), "cost": len(arm["prompt"])}
+    )
+    ask(client, 1)
+    assert ('"without"' in llm.asked("write")[-1]) == bool(goal)
 
 
 def test_a_long_history_is_thinned_to_its_best_and_its_latest(llm):
@@ -103,8 +115,8 @@ class Misleading(SimulatedLLM):
 
 
 def test_the_llms_order_has_a_head_start_that_it_can_lose():
-    def taken_first(llm):
-        client, firsts = new_client(llm), []
+    def taken_first(llm, **settings):
+        client, firsts = new_client(llm, method=Elicit(**settings)), []
         play(client, 1)
         for _ in range(14):
             (text,) = texts_of(play(client, 1, 1))
@@ -118,9 +130,8 @@ def test_the_llms_order_has_a_head_start_that_it_can_lose():
             return reply | {"texts": sorted(reply["texts"], key=score, reverse=True)}
 
     wise, misleading = taken_first(Wise()), taken_first(Misleading(write_noise=0.3))
-    assert sum(wise) >= 10
-    assert misleading[0]
-    assert sum(misleading[-7:]) <= 2
+    assert sum(wise) >= 12 and misleading[0] and sum(misleading[-7:]) <= 4
+    assert sum(taken_first(Misleading(write_noise=0.3), trust=5)[-7:]) <= 2
 
 
 def test_every_text_of_many_is_searched(llm):
