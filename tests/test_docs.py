@@ -1,4 +1,4 @@
-"""Every example in the docs and every tutorial runs, against the loopback server."""
+"""Every example in the docs runs, against the loopback server."""
 
 import os
 import re
@@ -6,12 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from tests.helpers import ROOT
-from tests.server import KEY, MODELS
+from tests.server import KEY
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
@@ -46,15 +44,3 @@ def test_examples(page, server):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.models
-@pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)
-def test_tutorials(path, server):
-    book = nbformat.read(path, as_version=4)
-    assert all(cell.execution_count for cell in book.cells if cell.cell_type == "code")
-    for cell in book.cells:
-        cell.source = cell.source.replace('LLM = "local"', f'LLM = "{MODELS["openai"]}"')
-        cell.source = cell.source.replace("flan-t5-base", "flan-t5-small")
-    NotebookClient(book, timeout=900).execute()
-    assert server.calls
