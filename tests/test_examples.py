@@ -179,6 +179,12 @@ def test_a_longer_run_with_more_examples_keeps_its_held_out_ones(llm, tmp_path):
         run(evaluator, examples=None, path=path)
 
 
+def test_the_llms_spend_limit_still_ends_with_the_check(llm):
+    with pytest.raises(ax_elicit.SpendLimitError) as raised:
+        run(passes, ax_elicit.LLM(llm, max_requests=5))
+    assert ax_elicit.best(raised.value.client).held_out.examples == 30
+
+
 def test_an_example_that_raises_is_missing_and_not_zero():
     evaluator = Evaluator(lambda _, example: 1 / (example["n"] % 3 > 0))
     client = run(evaluator, max_trials=3)

@@ -5,7 +5,6 @@ Each step is decided from the experiment alone, so a resumed run goes on where i
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
@@ -17,7 +16,7 @@ from ax_elicit.api.evalset import EvalSet
 from ax_elicit.api.trials import generate
 from ax_elicit.api.watch import Limits, Watch
 from ax_elicit.core.racing import chances, telling
-from ax_elicit.errors import ElicitError
+from ax_elicit.errors import ElicitError, SpendLimitError
 from ax_elicit.models.standings import Standings
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
@@ -140,6 +139,14 @@ class Race:
         return int(min(START + GROWTH * rounds, most, len(self._examples.search)))
 
     def run(self, max_trials: int, batch_size: int) -> None:
+        try:
+            self._search(max_trials, batch_size)
+        except SpendLimitError:  # which is one more way to set a budget
+            self._check()
+            raise
+        self._check()
+
+    def _search(self, max_trials: int, batch_size: int) -> None:
         self._round()
         while not (self._is_on_target() or self._is_late()):
             new = self._plan(max_trials, batch_size)
@@ -149,7 +156,6 @@ class Race:
             if not generate(self._client, max(new, 1)):
                 max_trials = len(self._trials) + new - 1
             self._round()
-        self._check()
 
     def _plan(self, max_trials: int, batch_size: int) -> int:
         """Set the next round's size, and tell the method how many arms the budget has room for.
@@ -161,7 +167,7 @@ class Race:
         left = int(min(max_trials - tried, max(self._calls_left, 0) / max(self._depth // 2, 1)))
         seeds = [len(text.seeds) for text in setup.texts.values()]
         size = max(seeds) if seeds and all(seeds) and not tried else batch_size
-        self._run.change(replace(setup, batch_size=size, max_trials=max(tried + left, 1)))
+        self._run.pace(size, max(tried + left, 1))
         return min(size - tried if tried < size else size, left)
 
     def _round(self) -> None:
@@ -170,7 +176,8 @@ class Race:
         field, depth = _Field(self._client), self._depth
         if not field.running:
             return
-        entrants = [*field.running, *field.winners]
+        ended = (s.contenders.drop(field.running, errors="ignore") for s in field.standings)
+        entrants = [*field.running, *(own["modelled"].idxmax() for own in ended if len(own))]
         while True:
             entrants = list(dict.fromkeys([*entrants, *field.winners]))
             chance, sizes = field.chances(entrants), {a: len(field.called[a]) for a in entrants}

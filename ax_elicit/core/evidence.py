@@ -48,11 +48,8 @@ class Evidence:
     def examples(self) -> list[object]:
         """The examples that are shown."""
         changed = (line for c in self.changes for line in (*c["fixed"], *c["broken"]))
-        return list(
-            {
-                quote(e["example"]): e["example"] for e in chain(self.worst, self.best, changed)
-            }.values()
-        )
+        shown = [line["example"] for line in chain(self.worst, self.best, changed)]
+        return list({quote(example): example for example in shown}.values())
 
     @property
     def faults(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ax_elicit.core.setup import Setup
 from ax_elicit.core.toolkit import Toolkit
@@ -52,6 +53,10 @@ class Run:
             self.replies.clear()
         self.setup = setup
         self._rules.clear()
+
+    def pace(self, batch_size: int, max_trials: int) -> None:
+        """Change these settings alone, and keep what has been learned of the LLM."""
+        self.setup = replace(self.setup, batch_size=batch_size, max_trials=max_trials)
 
     def connect(self) -> Toolkit:
         """Open the LLM, unless it is open. Reading a run never does, and so needs no key."""
