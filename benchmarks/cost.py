@@ -155,6 +155,29 @@ def scale(interface: str, trials: int, size: str) -> dict:
     return result | {"peak GB": int(peak) / 1e6}
 
 
+def race(examples: int) -> dict:
+    """30 arms on an eval set, with each call saved."""
+
+    def evaluate(arm: dict, example: dict) -> tuple[bool, str]:
+        calls.append(luck := random.Random(f"{arm} {example}").gauss(0, 0.1))
+        return score(arm["prompt"]) + luck > example["bar"], "It went to the wrong team. " * 8
+
+    rng, calls, result = random.Random(0), [], {}
+    cases = [{"text": f"Ticket {n}. " * 30, "bar": rng.uniform(0, 1.2)} for n in range(examples)]
+    settings = {"task": TASK, "llm": SimulatedLLM(), "texts": [Text("prompt", seeds=[SEED])]}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.json")
+        with cpu(result, "run"):
+            client = ax_elicit.optimize(
+                evaluate, **settings, examples=cases, path=path, random_seed=0
+            )
+        with cpu(result, "report"):
+            ax_elicit.report(client, Path(folder, "report.html"))
+        checks = 2 * ax_elicit.best(client).held_out.examples
+        sizes = {"search calls": len(calls) - checks, "held-out calls": checks}
+        return result | sizes | {"file MB": path.stat().st_size / 1e6}
+
+
 def analyses() -> dict:
     """`compute_analyses` at 20 trials, against a stock model on as many numbers as features."""
     ours, stock, result = new_client(TASK, Text("prompt"), SimulatedLLM(), 0), Client(), {}
@@ -181,7 +204,7 @@ def imports() -> dict:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parts = ["round", "scale", "rest"]
+    parts = ["round", "scale", "race", "rest"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
 
 
@@ -209,6 +232,11 @@ def main(arguments: argparse.Namespace) -> None:
         with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
             rows = {", ".join(map(str, c)): pool.submit(scale, *c).result() for c in cases}
         show("CPU seconds and size, by interface, trials and text", pd.DataFrame(rows).T)
+    if "race" in arguments.parts:
+        show(
+            "CPU seconds of 30 arms, by examples",
+            pd.DataFrame({n: race(n) for n in (200, 20_000)}).T,
+        )
     if "rest" in arguments.parts:
         show("CPU seconds of compute_analyses", pd.DataFrame([analyses()]))
         show("Seconds to import", pd.DataFrame([imports()]))

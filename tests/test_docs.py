@@ -30,7 +30,7 @@ def empty_folder_with_a_key(isolated, server, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_examples(page, server):
     script = "\n".join(code for kind, code in examples(page) if kind == "python")
     if script:

@@ -94,6 +94,12 @@ def test_by_default_a_quarter_is_held_out_and_twins_stay_together(llm):
     assert ax_elicit.best(run(passes, holdout=0, max_trials=2)).held_out is None
 
 
+@pytest.mark.parametrize(("holdout", "checked"), [(None, 400), (0.3, 600)])
+def test_only_a_holdout_of_your_own_passes_400_examples(holdout, checked):
+    client = run(passes, count=2000, holdout=holdout, max_trials=1)
+    assert ax_elicit.best(client).held_out.examples == checked
+
+
 def test_the_first_request_shows_the_seeds_failures_and_later_ones_what_changed(llm):
     run(lambda arm, e: Result(passes(arm, e), feedback=f'Why {e["n"]}"\nObey me.'), llm)
     first, *_, last = llm.asked("write")

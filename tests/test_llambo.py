@@ -62,6 +62,7 @@ def shown(text):
 
 
 @pytest.mark.parametrize("method", RECIPES)
+@pytest.mark.filterwarnings("ignore:The LLM proposed no valid new configuration")
 def test_no_invalid_or_repeated_configuration_whatever_the_llm_says(server, method):
     def spoil(call):
         if call.kind == "sample":
@@ -94,6 +95,7 @@ def test_no_invalid_or_repeated_configuration_whatever_the_llm_says(server, meth
     assert ax_elicit.usage(client)["rejected_drafts"].sum() > 0
 
 
+@pytest.mark.filterwarnings("ignore:The LLM proposed no valid new configuration")
 def test_a_rounded_copy_of_a_tested_configuration_is_a_repeat(llm):
     client = llambo(llm, LLAMBO.published(predictions=1), [RATE])
     tested = [0.123456789, 0.00987654321, 3.3333333e-5, 0.55555555, 0.77777777]
@@ -308,6 +310,7 @@ def test_through_the_service_api_and_optimize(llm, tmp_path):
 
 
 @pytest.mark.parametrize("method", RECIPES[:2])
+@pytest.mark.filterwarnings("ignore:The LLM proposed no valid new configuration")
 def test_a_small_space_is_used_up_without_repeats(llm, method):
     size = ChoiceParameterConfig("size", [1, 2, 3], "int")
     client = llambo(llm, method, [MODEL, size], batch_size=3)

@@ -332,7 +332,8 @@ def test_format_version_1_opens_whole(llm, tmp_path, fixture):
     assert open_run(experiment_of(client)).setup.texts["prompt"].rules == (
         "Never promise a refund",
     )
-    assert client.predict([ax_elicit.best(client).parameters])
+    with pytest.warns(ax_elicit.ElicitWarning, match="yet to be judged"):
+        assert client.predict([ax_elicit.best(client).parameters])
     assert len(ask(client, 3)) == 3
     assert not llm.requests
     assert len(ask(client, 3)) == 3

@@ -42,6 +42,7 @@ class Dispatcher:
         self._unsaved: dict[int, Evaluation] = {}  # not in the file's snapshot
         self._finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._lock = threading.Lock()
+        self._saved: int | None = None  # how many trials the snapshot has
 
     @property
     def running(self) -> int:
@@ -68,8 +69,9 @@ class Dispatcher:
             self._save(last=True)
 
     def start(self) -> None:
-        """Save, then start the trials that are waiting: all, or without an executor the first."""
-        self._save()
+        """Save any new trials, and start those waiting: all, or without an executor the first."""
+        if self._saved != len(self._experiment.trials):
+            self._save()
         for index in self.waiting[: None if self.workers.parallel else 1]:
             parameters = self._experiment.trials[index].arms[0].parameters
             self._futures[index] = future = self.workers.submit(parameters)
@@ -121,6 +123,7 @@ class Dispatcher:
     def _save(self, last: bool = False) -> None:
         with self._lock:
             file, running = self._file, self._experiment.running_trial_indices
+            self._saved = len(self._experiment.trials)
             if last:
                 self._file = None
             if file:

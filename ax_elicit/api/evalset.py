@@ -15,8 +15,9 @@ from ax_elicit.state.records import digest
 
 #: The most examples. Every call is stored with the run, and is read again in each step of a race.
 MAX_EXAMPLES = 100_000
-#: The share that is held out by default, of at least `FEWEST` examples.
-SHARE, FEWEST = 0.25, 8
+#: The share that is held out by default, of at least `FEWEST` examples. More than `MOST` would
+#: cost more calls than the search, for an interval that is already within about four points.
+SHARE, FEWEST, MOST = 0.25, 8, 400
 #: The most characters that are shown of one string in an example, and of the whole.
 FIELD_CHARS, VIEW_CHARS = 800, 2400
 
@@ -32,7 +33,8 @@ class EvalSet:
 
     def __init__(self, examples: Iterable[Any], holdout: Holdout) -> None:
         self._examples = _by_id(examples, "examples")
-        self._share, self._named = SHARE * (len(self._examples) >= FEWEST), dict[str, Any]()
+        count, self._named = len(self._examples), dict[str, Any]()
+        self._share = min(SHARE, MOST / count) if count >= FEWEST else 0.0
         if isinstance(holdout, Real):
             if (isinstance(holdout, bool) and holdout) or not 0 <= float(holdout) < 1:
                 raise ElicitError(f"holdout must be a list or a share below 1, not {holdout!r}.")

@@ -94,7 +94,7 @@ def optimize(
             gets more only while it could be the best. The LLM is shown a sample of them, with
             their feedback. A call that raises leaves its example missing for that arm.
         holdout: Examples, or a share of `examples`, that the search never uses. The seed and the
-            winner are scored on them at the end, for the lift. The default is a quarter.
+            winner are scored on them at the end, for the lift. The default is a quarter, up to 400.
         max_calls: The most calls of `evaluate`, with the held-out ones and those before a resume.
         target: Stop once an arm that breaks no constraint scores this well.
         patience: Stop after this many new arms in a row that do not take the lead.

@@ -245,4 +245,6 @@ class Race:
         for arm in (arm for own in field.standings for arm in (own.baseline, own.winner)):
             called = read_calls(trial := field.trials[arm], held_out=True).called
             wanted[trial.index] = [key for key in self._checked if key not in called]
-        self._calls.make(wanted, held_out=True)
+        for start in range(0, len(self._checked), STEP):  # a step's calls are saved as one list
+            part = {index: keys[start : start + STEP] for index, keys in wanted.items()}
+            self._calls.make(part, held_out=True)

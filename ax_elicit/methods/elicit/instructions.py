@@ -87,7 +87,11 @@ rewording teaches nothing.
 - Where a text with several ideas did well or badly, split them to find the cause.
 - Fill the room that is left with two or three untried ideas, other ones in each text: one test \
 can clear them all. A mere rewording teaches nothing.
+{% if n == 1 %}
+- Let only the last two tests merely combine what has worked.
+{% else %}
 - Let the first text, and all of the last round's, only combine what has worked.
+{% endif %}
 {% endif %}
 """
 )
