@@ -4,7 +4,7 @@ from importlib.metadata import version as installed
 
 project, release = "ax-elicit", installed("ax-elicit")
 root_doc = "docs/index"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/*.rst", "tutorials/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/*.rst", "tutorials/*"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme, html_show_copyright = "furo", False
 
