@@ -374,6 +374,12 @@ def test_examples_read_the_same_however_they_are_saved(name, content, tmp_path):
     assert read_examples(tmp_path / name) == CASES
 
 
+def test_a_column_of_examples_without_a_name_is_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("ticket,,team,\nLate,urgent,shipping,\n")
+    example = {"ticket": "Late", "column 2": "urgent", "team": "shipping"}
+    assert read_examples(tmp_path / "a.csv") == [example]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

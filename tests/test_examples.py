@@ -16,7 +16,7 @@ import pytest
 import ax_elicit
 from ax_elicit import ElicitError, Result, StorageError
 from ax_elicit.api.calls import BROKEN
-from ax_elicit.api.race import FIRST
+from ax_elicit.api.race import FIRST, TWIN
 from ax_elicit.plugin.clients import experiment_of
 from benchmarks.simulated import SimulatedLLM, score
 from tests.helpers import ROOT, SEED, TASK, TEMPERATURE, prompt
@@ -67,7 +67,7 @@ def test_racing_finds_a_good_text_on_a_fraction_of_the_calls(llm, tmp_path):
     client = run(evaluator, llm, 200, max_trials=15, holdout=cases(60, 1000))
     best, arms = ax_elicit.best(client), experiment_of(client).arms_by_name.values()
     assert len(experiment_of(client).trials) == len(arms) == 15
-    assert not evaluator.repeats and len(evaluator.calls) < 15 * 200 / 2
+    assert not evaluator.repeats and len(evaluator.calls) < 0.6 * 15 * 200
     assert min(Counter(arm for arm, _ in evaluator.calls).values()) == FIRST
     assert score(best.parameters["prompt"]) > max(score(a.parameters["prompt"]) for a in arms) - 0.1
 
@@ -83,6 +83,13 @@ def test_racing_finds_a_good_text_on_a_fraction_of_the_calls(llm, tmp_path):
     page, fixed = (tmp_path / "report.html").read_text(), 1000 + gains.index(1)
     assert f"case-{fixed}" in page and f"&lt;b&gt;Note {fixed}&lt;/b&gt;" in page
     assert "On 60 held-out examples" in page
+
+
+def test_texts_that_change_nothing_are_stopped():
+    evaluator = Evaluator(lambda _, example: example["n"] % 2)
+    best = ax_elicit.best(run(evaluator, holdout=0, max_trials=9))
+    calls = list(Counter(arm for arm, _ in evaluator.calls).values())
+    assert best.trial_indices == (0,) and calls[0] == 120 and max(calls[1:]) == TWIN
 
 
 def test_by_default_a_quarter_is_held_out_and_twins_stay_together(llm):

@@ -32,6 +32,8 @@ START, GROWTH, SHARES = 24, 16, 4
 DECIDED = 0.9
 #: The chance of being the best that an arm needs to go on, from its start to the full depth.
 BARS = (0.15, 0.45)
+#: An arm that has scored exactly as the leader on this many examples is taken to be its twin.
+TWIN = 32
 #: How many of the best arms meet in the runoff, and the chance that keeps one in it.
 FINALISTS, FINAL_BAR = 3, 0.2
 #: Unless the user chose it, the held-out check takes at most this share of `max_calls`.
@@ -66,12 +68,17 @@ class _Field:
         return [table.droplevel("period", axis=1) for table in tables if not table.empty]
 
     def chances(self, entrants: Collection[str]) -> dict[str, float]:
-        """Of the entrants that have a score and obey the rules."""
+        """Of the entrants that have a score, obey the rules, and are no twins of a winner."""
         if not self.standings:
             return {}
         first = self.standings[0]
         arms = [arm for arm in entrants if arm in first.arms and arm not in first.faults]
+        arms = [arm for arm in arms if arm in self.winners or not self._is_twin(arm)]
         return chances(self.tables, first.table["feasible"], arms) if arms else {}
+
+    def _is_twin(self, arm: str) -> bool:
+        pairs = (table.reindex([arm, self.winners[0]]).dropna(axis=1) for table in self.tables)
+        return all(own.shape[1] >= TWIN and own.iloc[0].equals(own.iloc[1]) for own in pairs)
 
     def next_examples(self, arm: str, pool: list[str], size: int, fresh: bool) -> list[str]:
         """The examples that bring an arm up to `size`: first other arms', or else `fresh` ones."""

@@ -26,6 +26,8 @@ LIKELY, SAFE = 0.5, 0.9
 AFFORDABLE = 20
 #: Scores that differ by less than this share of their range are tied.
 TIE = 1e-6
+#: So are scores by example within this many standard errors: other subsets move them that much.
+PAIRED_TIE = 0.1
 
 Decision = Literal["ship", "collect", "go on"]
 
@@ -189,10 +191,15 @@ class Standings:
 
     @cached_property
     def winner(self) -> str:
-        """The best contender. A tie goes to the baseline."""
-        modelled = self.contenders["modelled"]
-        tied = modelled.index[modelled >= modelled.max() - TIE * np.ptp(self.table["modelled"])]
-        return self.baseline if self.baseline in tied else str(tied[0])
+        """The best contender. A tie goes to the baseline, or else to the most examples."""
+        modelled, margin = self.contenders["modelled"], TIE * np.ptp(self.table["modelled"])
+        if self.paired:
+            draws = self.estimates.draws[modelled.index]
+            margin += PAIRED_TIE * draws.sub(draws[modelled.idxmax()], axis=0).std()
+        tied = self.contenders["samples"][modelled >= modelled.max() - margin]
+        if self.baseline in tied:
+            return self.baseline
+        return str(tied.idxmax() if self.paired else tied.index[0])
 
     @cached_property
     def predecessors(self) -> list[str]:

@@ -68,6 +68,12 @@ def _table(lines: Iterable[Line], path: Path) -> list[dict[str, Any]]:
                 "separator needs quotes."
             )
         if cells != rows[start][1]:
-            padded = zip(header, [*cells, *[None] * len(header)], strict=False)
-            examples.append({name: "" if cell is None else cell for name, cell in padded if name})
+            padded = enumerate(zip(header, [*cells, *[None] * len(header)], strict=False), 1)
+            examples.append(
+                {
+                    name or f"column {place}": "" if cell is None else cell
+                    for place, (name, cell) in padded
+                    if name or not is_blank(cell)
+                }
+            )
     return examples
