@@ -14,3 +14,4 @@ autodoc_typehints = "signature"
 napoleon_use_ivar = True
 myst_heading_anchors = 3
 nb_execution_mode = "off"
+suppress_warnings = ["misc.highlighting_failure"]  # of a shell command in a notebook

@@ -11,6 +11,7 @@ import ax_elicit
 from ax_elicit import LLM, ElicitError, Feature, Result, Text
 from ax_elicit.analysis import FeatureEffects
 from ax_elicit.methods import LLAMBO, Elicit
+from ax_elicit.methods.elicit import picking
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.text_adapter import context_of
 from ax_elicit.space import past
@@ -106,32 +107,22 @@ def test_the_llm_revises_the_features_within_their_limit(server):
     assert features(client) == ["boldly", "a", "c", "e"]
 
 
-class Misleading(SimulatedLLM):
-    """Puts its worst drafts first."""
-
-    def write(self, text, properties, rng):
-        reply = super().write(text, properties, rng)
-        return reply | {"texts": sorted(reply["texts"], key=score)}
-
-
 def test_the_llms_order_has_a_head_start_that_it_can_lose():
-    def taken_first(llm, **settings):
-        client, firsts = new_client(llm, method=Elicit(**settings)), []
+    def taken_first(bonus):
+        """Whether each arm was the LLM's first choice, which adds `bonus`, and its credit."""
+        client, firsts = new_client(SimulatedLLM()), []
         play(client, 1)
         for _ in range(14):
-            (text,) = texts_of(play(client, 1, 1))
+            ((index, arm),) = ask(client, 1).items()
             plan = open_run(client._experiment).journal.all(Plan)[-1]
-            firsts.append(text == plan.slots[0].drafts["prompt"][0].text)
-        return firsts
+            firsts.append(arm["prompt"] == plan.slots[0].drafts["prompt"][0].text)
+            client.complete_trial(index, {"score": score(arm["prompt"]) + bonus * firsts[-1]})
+        context = context_of(client._experiment)
+        return firsts, picking._credit(context, context.run.journal.all(Plan)[1:])
 
-    class Wise(SimulatedLLM):
-        def write(self, *arguments):
-            reply = super().write(*arguments)
-            return reply | {"texts": sorted(reply["texts"], key=score, reverse=True)}
-
-    wise, misleading = taken_first(Wise()), taken_first(Misleading(write_noise=0.3))
-    assert sum(wise) >= 12 and misleading[0] and sum(misleading[-7:]) <= 4
-    assert sum(taken_first(Misleading(write_noise=0.3), trust=5)[-7:]) <= 2
+    (wise, kept), (misleading, lost) = taken_first(1), taken_first(-1)
+    assert sum(wise) >= 13 and kept == 1
+    assert misleading[0] and sum(misleading) < 13 and lost < 0.01
 
 
 def test_every_text_of_many_is_searched(llm):

@@ -13,7 +13,11 @@ from ax_elicit.space.ratings import EntailmentRater, Job, Ratings
 from ax_elicit.state.records import Feature, Plan
 from tests.helpers import MODEL, TEMPERATURE, distinct, new_client, play, prompt, texts_of
 
-pytestmark = [pytest.mark.models, pytest.mark.xdist_group("models")]
+pytestmark = [
+    pytest.mark.models,
+    pytest.mark.xdist_group("models"),
+    pytest.mark.filterwarnings("ignore:The LLM proposed no valid"),  # as a small model may
+]
 
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
