@@ -68,6 +68,16 @@ def test_lineage_and_diff(llm):
     assert "beats the original text" in cards["Verdict"].subtitle
 
 
+def test_the_leaders_can_be_told_apart(llm):
+    client = new_client(llm, parameters=[TEMPERATURE])
+    for n, ending in enumerate(["Be kind.", "Be brief.", "Be exact."], 1):
+        text = f"{SEED} {'Read it with care. ' * 20}{ending} {'Then reply. ' * 20}"
+        tell(client, {"prompt": text, "temperature": n / 8}, {"score": (n / 4, 0.0)})
+    table = analysis.Verdict().compute(client._experiment).blob.partition("<table>")[2]
+    for shown in ["Be kind.", "Be brief.", "temperature: 0.125"]:
+        assert shown in table
+
+
 def test_noise_is_called_noise(llm):
     rng = random.Random(3)
     client = new_client(llm)

@@ -85,6 +85,11 @@ def test_the_model_sets_targets_only_where_there_is_something_to_trade_off_or_tu
     assert ('"without"' in llm.asked("write")[-1]) == bool(goal)
 
 
+def test_exact_results_bring_no_numerical_warning(llm, recwarn):
+    play(new_client(llm), 2, evaluate=lambda arm: {"score": (score(arm["prompt"]), 0.0)})
+    assert not [w for w in recwarn if "noise" in str(w.message)]
+
+
 def test_a_long_history_is_thinned_to_its_best_and_its_latest(llm):
     client = new_client(llm, method=Elicit(history=4))
     for i, value in enumerate([9, 8, 1, 2, 3, 0, 4]):

@@ -14,6 +14,8 @@ from ax_elicit.models.standings import SAFE
 
 #: The leaders in the verdict's table. The baseline and the highest observed arm are added.
 LEADERS = 12
+#: The characters of a text that the table shows, and how many of them precede its first own one.
+EXCERPT, LEAD_IN = 160, 40
 
 
 def verdict(findings: Findings) -> str:
@@ -163,13 +165,14 @@ def _leaders(findings: Findings) -> Iterator[dict[str, str]]:
     table, found, baseline = standings.table, standings.estimates, standings.baseline
     leaders = [*table["modelled"].nlargest(LEADERS).index, baseline, table["observed"].idxmax()]
     order = table["modelled"][leaders].sort_values(ascending=False, kind="stable").index
-    for arm in dict.fromkeys([standings.winner, *order]):
+    arms = list(dict.fromkeys([standings.winner, *order]))
+    for arm in arms:
         low, high = np.quantile(found.lift(arm, baseline), [0.025, 0.975])
         lift = words.lift(table.at[arm, "modelled"] - table.at[baseline, "modelled"])
         rows = standings.measurements
         periods = sorted(set(rows["period"][rows["arm"] == arm]) - {""})
         yield {
-            "text": findings.describe(arm),
+            "text": _label(findings, arm, arms),
             "periods": ", ".join(periods) if len(periods) <= 2 else f"{len(periods):,} times",
             "samples": f"{table.at[arm, 'samples']:,.0f}",
             "observed": words.score(sign * table.at[arm, "observed"]),
@@ -178,3 +181,20 @@ def _leaders(findings: Findings) -> Iterator[dict[str, str]]:
             "interval": f"{words.lift(low)} to {words.lift(high)}",
             "chance": chance(standings.chances[arm]) if arm in standings.chances else "ruled out",
         }
+
+
+def _label(findings: Findings, arm: str, arms: list[str]) -> str:
+    """An arm's parameters. A long text is shown from where it parts with those of the `arms`."""
+    from rapidfuzz.distance import Prefix
+
+    lines, parameters = [], findings.results.parameters(arm)
+    for name, value in parameters.items():
+        text = str(value)
+        if len(text) > EXCERPT:
+            others = {str(findings.results.parameters(other).get(name)) for other in arms} - {text}
+            shared = max((Prefix.similarity(text, other) for other in others), default=0)
+            start = max(min(shared - LEAD_IN, len(text) - EXCERPT), 0)
+            end = start + EXCERPT
+            text = "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+        lines.append(f"{name}: " * (len(parameters) > 1) + " ".join(text.split()))
+    return "\n".join(lines)

@@ -14,6 +14,7 @@ from gpytorch.kernels import Kernel
 from gpytorch.likelihoods import GaussianLikelihood
 from gpytorch.means import Mean
 from gpytorch.priors import LogNormalPrior, NormalPrior
+from gpytorch.settings import min_fixed_noise
 from torch import Tensor
 
 from ax_elicit.models.kernel import Similarity, TextKernel
@@ -82,6 +83,8 @@ class TextGP(SingleTaskGP):
             kernel = get_covar_module_with_dim_scaled_prior(
                 len(columns), use_rbf_kernel=False, active_dims=columns
             )
+        if train_Yvar is not None:  # GPyTorch would do the same to exact results, with a warning
+            train_Yvar = train_Yvar.clamp_min(min_fixed_noise.value(train_Yvar.dtype))
         mean = PastMean(prior) if prior else None
         super().__init__(
             train_X,
