@@ -11,7 +11,7 @@ import ax_elicit
 from ax_elicit import LLM, ElicitError, Feature, Result, Text
 from ax_elicit.analysis import FeatureEffects
 from ax_elicit.methods import LLAMBO, Elicit
-from ax_elicit.methods.elicit import picking
+from ax_elicit.methods.elicit import instructions, picking
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.text_adapter import context_of
 from ax_elicit.space import past
@@ -252,6 +252,7 @@ def test_effects_carry_over_from_the_past_and_its_texts_are_never_arms(
     assert effects.pop("politely") * (-1 if "-" in objective else 1) > 1.5
     assert max(map(abs, effects.values())) < 0.5
     assert all('"earlier"' in request for request in llm.asked("write"))
+    assert instructions.CARRY_OVER_ORDER.render(existing=[], room=0)[-99:] in llm.asked("write")[0]
 
 
 @pytest.mark.parametrize(("results", "follows_the_past"), [(2, True), (24, False)])

@@ -1,4 +1,4 @@
-"""The default method's two requests: the screen that opens a run, and each later round."""
+"""The default method's requests: the one that opens a run, and each later round's."""
 
 from ax_elicit.llm import template
 from ax_elicit.methods.opening import EXISTING
@@ -53,6 +53,23 @@ Under "features", state up to {{ room }} of the likeliest that are not yet follo
 {% endif %}
 Let each text bet fully and plainly on a different three or four of the hypotheses, so that the \
 texts cover all the likely ones between them. Each must be a serious attempt at the best text.
+"""
+)
+
+#: Takes the screen's place where there are earlier experiments.
+CARRY_OVER_ORDER = template(
+    EXISTING
+    + """\
+Tests are few and costly, and the earlier experiments have done the first screening.
+Under "analysis", say what clearly helped there and what harmed. Then list a dozen ideas of a kind \
+that none of their texts tried. Think of what a text could be about, cover or appeal to.
+{% if room %}
+Under "features", state up to {{ room }} of the likeliest of those ideas. """
+    + _FEATURES
+    + """
+{% endif %}
+Give every text all that clearly helped, put as plainly as in the best earlier texts, and nothing \
+that harmed. Let the first text stop there. Fill each other one with two or three different ideas.
 """
 )
 

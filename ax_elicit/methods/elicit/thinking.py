@@ -66,7 +66,8 @@ class Thinker:
         """Texts that bet on different hypotheses, unlike the `existing` ones. See `Write`."""
         if self._context.history.evidence:  # which says more than a screen would
             return self.draft(sum(sizes))
-        instruction = instructions.SCREEN_ORDER.render(existing=existing, room=self._room)
+        order = instructions.CARRY_OVER_ORDER if self._fields["past"] else instructions.SCREEN_ORDER
+        instruction = order.render(existing=existing, room=self._room)
         return self._write("seed", [self._order(instruction, "first batch", s, s) for s in sizes])
 
     def draft(self, n: int) -> list[Draft]:
