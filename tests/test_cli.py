@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import openpyxl
 import psutil
 import pytest
 
@@ -365,6 +366,9 @@ CASES = [{"ticket": "Late, again; why?", "team": "shipping"}, {"ticket": "Café"
         ),
         ("a.txt", "Cases\nticket\tteam\nLate, again; why?\tshipping\nCafé\t\n".encode("utf-16")),
         ("a.json", json.dumps(CASES, indent=1)),
+        ("a.json", json.dumps({"name": "My cases", "examples": CASES})),
+        ("a.csv", 'ticket, team\n"Late, again; why?", shipping\nCafé,\n'),
+        ("a.csv", 'Cases, v2\nticket;team\n"Late, again; why?";shipping\nCafé;\n'),
         ("a.JSONL", "\r\n\r\n".join(map(json.dumps, CASES))),
         ("a.csv", 'ticket,team\n"Late, again; why?",shipping\nticket,team\nCafé\n'),
     ],
@@ -372,6 +376,36 @@ CASES = [{"ticket": "Late, again; why?", "team": "shipping"}, {"ticket": "Café"
 def test_examples_read_the_same_however_they_are_saved(name, content, tmp_path):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     assert read_examples(tmp_path / name) == CASES
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        (
+            "q\nHi\nI paid twice; refund me\nWell, no\n",
+            ["Hi", "I paid twice; refund me", "Well, no"],
+        ),
+        ('q\n"A, b"\n"C, d"\n"E, f"\n', ["A, b", "C, d", "E, f"]),
+        ("q;n\nA;1,5\nB;2,5\nC;3,5\n", ["A", "B", "C"]),
+        ("q\tn\nA, b\t1\nC, d\t2\nE, f\t3\n", ["A, b", "C, d", "E, f"]),
+        ("n,q\n1,    return 1\n", ["    return 1"]),
+    ],
+)
+def test_the_texts_of_examples_are_not_split_or_trimmed(content, texts, tmp_path):
+    (tmp_path / "a.csv").write_text(content)
+    assert [row["q"] for row in read_examples(tmp_path / "a.csv")] == texts
+
+
+def test_a_workbook_of_examples_may_have_a_title_but_only_one_table(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["My cases"], ["ticket", "team"], list(CASES[0].values()), ["Café"]]:
+        book.active.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    assert read_examples(path) == CASES
+    book.create_sheet("More").append(["ticket"])
+    book.save(path)
+    with pytest.raises(ax_elicit.ElicitError, match="each of the sheets"):
+        read_examples(path)
 
 
 def test_a_column_of_examples_without_a_name_is_kept(tmp_path):
@@ -386,7 +420,11 @@ def test_a_column_of_examples_without_a_name_is_kept(tmp_path):
         ("a.csv", "ticket,team\nLate, again,shipping\n", "row 2 has more cells"),
         ("a.csv", "a,a\n1,2\n", "same name"),
         ("a.csv", "ticket,team\n", "no examples"),
-        ("a.csv", "a,b;c\n1,2;3\n", "Keep one"),
+        ("a.csv", "a,b;c\n1,2;3\n", "separated by any of"),
+        ("a.csv", "q\nSELECT a; b\nSELECT c; d\n", "could be a header"),
+        ("a.csv", 'Cases\nq,a\nx,"y\n', "quotation mark"),
+        ("a.json", '{"q": {"0": "Hi"}}', "orient="),
+        ("a.jsonl", "", "no examples"),
         ("a.jsonl", '{"a": 1}\n{"a":\n', "row 2"),
     ],
 )

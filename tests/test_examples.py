@@ -9,13 +9,17 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 
 import ax_elicit
 from ax_elicit import ElicitError, Result, StorageError
+from ax_elicit.analysis import Verdict
 from ax_elicit.api.calls import BROKEN
+from ax_elicit.api.evalset import EvalSet
 from ax_elicit.api.race import FIRST, TWIN
 from ax_elicit.plugin.clients import experiment_of
 from benchmarks.simulated import SimulatedLLM, score
@@ -173,8 +177,10 @@ run(evaluator := Evaluator(evaluate), path={str(path)!r})
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=ROOT)
     evaluator = Evaluator()
     evaluator.calls += map(tuple, json.loads(done.stdout))
-    run(evaluator, path=path)
+    events = []
+    run(evaluator, path=path, callbacks=[events.append])
     assert len(evaluator.calls) > 45 and not evaluator.repeats
+    assert events[-1].calls == len(evaluator.calls) + 1  # with the one that never ended
 
 
 def test_a_longer_run_with_more_examples_keeps_its_held_out_ones(llm, tmp_path):
@@ -190,6 +196,57 @@ def test_a_longer_run_with_more_examples_keeps_its_held_out_ones(llm, tmp_path):
         run(evaluator, holdout=cases(40), path=path)
     with pytest.raises(StorageError, match="with examples"):
         run(evaluator, examples=None, path=path)
+
+
+def test_examples_are_held_out_from_the_start(llm, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        run(Mock(side_effect=KeyboardInterrupt), holdout=cases(60), path=tmp_path / "run.json")
+    client = run(passes, llm, holdout=0.1, path=tmp_path / "run.json", max_trials=4)
+    assert min(shown(llm)) >= 60 and ax_elicit.best(client).held_out.examples == 12
+
+
+def test_a_new_holdout_is_scored_whole(tmp_path):
+    settings = {"path": tmp_path / "run.json", "max_trials": 30}
+    run(evaluator := Evaluator(), holdout=cases(20, 500), max_calls=80, **settings)
+    run(evaluator, holdout=cases(20, 600), max_calls=160, **settings)
+    assert {n for _, n in evaluator.calls} >= set(range(600, 620))
+
+
+def test_an_evaluator_that_writes_to_its_example_changes_no_id(tmp_path):
+    evaluator = Evaluator(lambda arm, e: e["log"].append("seen") or passes(arm, e))
+    examples = [case | {"log": []} for case in cases(40)]
+    for trials in (2, 3):
+        run(evaluator, examples=examples, path=tmp_path / "run.json", max_trials=trials)
+    assert not evaluator.repeats
+
+
+def test_an_edited_example_is_not_held_out_once_its_old_form_was_shown():
+    before, after = (
+        EvalSet([case | {"edited": edit and case["n"] % 2 == 0} for case in cases(80)], None)
+        for edit in (False, True)
+    )
+    before.split(0, (), ())
+    after.split(0, before.search, before.held_out)
+    assert after.check and {*after.held_out} <= {*before.held_out}
+
+
+def test_a_winner_on_which_the_evaluator_keeps_failing_is_not_shipped():
+    def evaluate(arm, example):
+        is_new = arm["prompt"] != SEED
+        return is_new / (not is_new or example["n"] < 500 or example["n"] % 3 == 0)
+
+    client = run(evaluate, holdout=cases(30, 500), max_trials=2)
+    with pytest.warns(ax_elicit.ElicitWarning, match="and on 0% for the original text"):
+        best = ax_elicit.best(client)
+    assert best.lift == 1 and best.decision == "go on"
+    assert "failed on 20 of" in Verdict().compute(experiment_of(client)).subtitle
+
+
+def test_a_check_whose_every_call_raises_is_an_error_and_a_resume_tries_again(tmp_path):
+    settings = {"holdout": cases(5, 500), "path": tmp_path / "run.json", "max_trials": 2}
+    with pytest.raises(ElicitError, match="ZeroDivision"):
+        run(lambda arm, e: passes(arm, e) / (e["n"] < 500), **settings)
+    assert ax_elicit.best(run(passes, **settings)).held_out.examples == 5
 
 
 def test_the_llms_spend_limit_still_ends_with_the_check(llm):
@@ -307,6 +364,23 @@ def test_examples_may_be_any_objects_or_a_data_frame(llm):
     evaluator = Evaluator()
     run(evaluator, examples=pd.DataFrame(cases(3)), max_trials=1)
     assert sorted(n for _, n in evaluator.calls) == [0, 1, 2]
+
+
+def test_an_example_is_known_by_its_content_alone():
+    class Ticket:
+        __slots__ = ("check", "team")
+
+        def __init__(self):
+            self.team, self.check = Enum("Team", "billing").billing, lambda: 1
+
+    def views(examples):
+        (evalset := EvalSet(examples, 0)).split(0, (), ())
+        return {key: evalset.view(key) for key in evalset.search}
+
+    assert "billing" in str(first := views([Ticket()])) and first == views([Ticket()])
+    frame = pd.DataFrame(cases(3))
+    assert views(frame).keys() == views(frame.astype({"n": float})).keys()
+    assert views(frame) == views(frame.set_index("id")) == views(frame.set_index("id", drop=False))
 
 
 @pytest.mark.parametrize(

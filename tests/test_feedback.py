@@ -6,6 +6,7 @@ import pytest
 
 import ax_elicit
 from ax_elicit import ElicitError, Result, Scores
+from ax_elicit.core.evaluation import Evaluation
 from ax_elicit.core.evidence import EVIDENCE_CHARS
 from ax_elicit.core.racing import telling
 from ax_elicit.models.paired import estimate_paired
@@ -128,3 +129,11 @@ def test_missing_scores_are_not_zero(llm):
     assert ax_elicit.best(told(llm, scores([1, None, np.nan, 1]))).observed == 1
     with pytest.raises(ElicitError, match="no finite score"):
         told(llm, scores([None]))
+
+
+@pytest.mark.parametrize("said", [["wrong team"], ValueError("wrong team"), {"why": "wrong team"}])
+def test_feedback_need_not_be_a_string(said):
+    for given in [(0, said), {"score": 0, "feedback": said}]:
+        evaluation = Evaluation.of(given, ["score"])
+        assert evaluation.metrics == {"score": (0, None)} and "wrong team" in evaluation.feedback
+    assert Evaluation.of({"feedback": (1, 0.5)}, ["feedback"]).metrics == {"feedback": (1, 0.5)}

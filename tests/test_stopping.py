@@ -51,21 +51,37 @@ def test_patience_counts_from_the_first_of_the_leaders(examples):
     assert completed(client) == 6
 
 
-@both
-def test_a_timeout_stops_within_a_batch_and_leaves_time_for_the_check(examples, monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
     class Clock:
         now = 0
         monotonic = staticmethod(lambda: Clock.now)
 
-    def evaluate(*_):
-        Clock.now += 1
-        return Clock.now % 2
-
     monkeypatch.setattr(watch, "time", Clock)
     monkeypatch.setattr(calls, "time", Clock)
-    client = run(evaluate, examples=examples, timeout=70 if examples else 7, batch_size=5)
-    assert Clock.now in (range(60, 71) if examples else [7])
+    return Clock
+
+
+@both
+def test_a_timeout_stops_within_a_batch_and_leaves_time_for_the_check(examples, clock):
+    def evaluate(*_):
+        clock.now += 1
+        return clock.now % 2
+
+    client = run(evaluate, examples=examples, timeout=90 if examples else 7, batch_size=5)
+    assert clock.now in (range(80, 91) if examples else [7])
     assert bool(ax_elicit.best(client).held_out) == bool(examples)
+
+
+@pytest.mark.parametrize("first", [1, 50])
+def test_the_default_check_leaves_the_search_most_of_a_timeout(first, clock):
+    def evaluate(*_):
+        clock.now += 1 if clock.now else first  # as when a model is loaded
+        return clock.now % 2
+
+    client = run(evaluate, examples=range(1600), timeout=300)
+    assert clock.now <= 300 and len(client._experiment.trials) > 3
+    assert 24 <= ax_elicit.best(client).held_out.examples <= 75
 
 
 @both

@@ -1,6 +1,7 @@
 """What a run has learned, gathered once for all analyses. No LLM is needed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from ax.adapter.transforms.winsorize import Winsorize
 from ax.core.data import Data
 from ax.core.experiment import Experiment
 from numpy.typing import NDArray
+from scipy.stats import fisher_exact
 
 from ax_elicit.analysis.vocabulary import Vocabulary
 from ax_elicit.core.evaluation import Evaluation
@@ -26,6 +28,8 @@ from ax_elicit.state.records import Candidate, Plan, Round
 
 #: The most characters of a text that a sentence quotes.
 QUOTED = 60
+#: The p-value below which the winner is taken to make the evaluator fail more than the baseline.
+FRAGILE = 0.05
 
 
 class _Unclipped(TextArmAdapter):
@@ -78,7 +82,22 @@ class Findings:
 
     @cached_property
     def best(self) -> Best:
-        return self.standings.best(self.sign, self._held_out)
+        best = self.standings.best(self.sign, self._held_out)
+        if not self.standings.paired:
+            return best
+        (failed, scored), other = map(self.outcomes, (best.arm_name, self.standings.baseline))
+        if fisher_exact([[failed, scored], other], alternative="greater").pvalue > FRAGILE:
+            return best
+        caveat = (
+            f"The evaluator fails on {failed / (failed + scored):.0%} of the winner's examples, "
+            f"and on {other[0] / sum(other):.0%} for {self.baseline_name}."
+        )
+        return replace(best, caveat=best.caveat or caveat, decision="go on", samples_needed=None)
+
+    def outcomes(self, arm: str) -> tuple[int, int]:
+        """On how many examples an arm's call failed, and on how many it did not."""
+        calls = Evaluation.merge(self.calls(arm, held_out) for held_out in (False, True))
+        return len(calls.missing), len(calls.called) - len(calls.missing)
 
     @property
     def _held_out(self) -> pd.DataFrame | None:

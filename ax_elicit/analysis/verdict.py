@@ -86,7 +86,7 @@ def _doubts(findings: Findings) -> Iterator[str]:
     if glitches:
         outliers = "1 outlier was" if glitches == 1 else f"{glitches:,} outliers were"
         yield f"{outliers} set aside, as far from the same {findings.noun}'s other results."
-    if missing := len(findings.calls(best.arm_name, held_out=False).missing):
+    if missing := findings.outcomes(best.arm_name)[0]:
         yield f"The evaluator failed on {missing:,} of the winner's examples, which are left out."
     if best.feasible < SAFE:
         yield f"The winner meets the constraints with a probability of only {best.feasible:.0%}."

@@ -95,6 +95,10 @@ class Calls:
         ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         made: list[Call] = []
 
+        def store(index: int, evaluation: Evaluation) -> None:
+            if self._file:
+                self._file.add(Call(trial=index, held_out=held_out, evaluation=evaluation))
+
         def receive(future: Future[Any]) -> None:
             index, key = running[future]
             evaluation, error = self._read(future, key)
@@ -104,8 +108,7 @@ class Calls:
                 self._streak.clear()
             elif key not in hopeless:  # which would say nothing about the evaluator
                 self._streak.append((made[-1], error))
-            if self._file:
-                self._file.add(made[-1])
+            store(index, evaluation.model_copy(update={"calls": 0}))
 
         started, before = time.monotonic(), (self._seconds, self._timed)
         try:
@@ -114,6 +117,7 @@ class Calls:
                     break
                 index, key = jobs.popleft()
                 parameters = self._experiment.trials[index].arms[0].parameters
+                store(index, Evaluation(calls=1))  # it counts, even if the run is killed during it
                 future = self._workers.submit(parameters, self._examples[key])
                 self.spent += 1
                 running[future] = index, key
@@ -131,13 +135,13 @@ class Calls:
                     evaluation = self._read(future, key)[0] if ended_well else Evaluation(calls=1)
                     made.append(Call(trial=index, held_out=held_out, evaluation=evaluation))
             add_calls(self._client, made)
-        self._check()
+        self._check(fruitless=bool(made) and not scored and all(c.evaluation.missing for c in made))
 
     def _introduce(self, keys: Sequence[str], held_out: bool) -> None:
         """Store the examples that are new to the run, and with them all that has happened."""
         run = open_run(self._experiment)
         known = run.examples(held_out)
-        if views := {key: self._examples.view(key) for key in keys if key not in known}:
+        if views := {key: self._examples.view(key) for key in keys if known.get(key) is None}:
             run.journal.append(Examples(held_out=held_out, views=views))
         self.save()
 
@@ -154,10 +158,14 @@ class Calls:
             logger.warning("A call on an example failed: %s", describe(error))
             return Evaluation(missing={key: describe(error)}, calls=1), error
 
-    def _check(self) -> None:
-        """Raise if the evaluator is broken. A resumed run then makes those calls again."""
+    def _check(self, fruitless: bool) -> None:
+        """Raise if the evaluator is broken. A resumed run then makes those calls again.
+
+        Args:
+            fruitless: No call of the search has had a score, or none of the held-out check.
+        """
         trials = self._experiment.trials
-        if len(self._streak) >= BROKEN or (self._streak and self._experiment.data.empty):
+        if len(self._streak) >= BROKEN or (self._streak and fruitless):
             calls = [call for call, _ in self._streak if not trials[call.trial].status.is_failed]
             forget_calls(self._client, calls)
             error = self._streak[-1][1]

@@ -21,6 +21,7 @@ from ax_elicit.models.standings import Standings
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
 from ax_elicit.plugin.reading import read_calls, read_goal, read_history
+from ax_elicit.state.records import Examples
 
 #: The examples that a new arm starts on. Each further step doubles them, by at most `STEP`.
 FIRST, STEP = 8, 512
@@ -36,7 +37,8 @@ BARS = (0.15, 0.45)
 TWIN = 32
 #: How many of the best arms meet in the runoff, and the chance that keeps one in it.
 FINALISTS, FINAL_BAR = 3, 0.2
-#: Unless the user chose it, the held-out check takes at most this share of `max_calls`.
+#: Unless the user chose it, the held-out check takes at most this share of `max_calls` and of
+#: `timeout`. For any check, the search gives up at most twice that of its time.
 CHECK_SHARE = 0.25
 
 
@@ -111,7 +113,7 @@ class Race:
         self._experiment = experiment = experiment_of(client)
         self._run = run = open_run(experiment)
         examples.split(run.setup.random_seed, run.examples(False), run.examples(True))
-        self._checked, self._max_calls = examples.held_out, calls.most
+        self._checked, self._max_calls = examples.check, calls.most
         # The check is of the baseline, and of a winner for each objective.
         self._finals = 1 + len(read_goal(experiment).objectives)
         if calls.most < math.inf and not examples.is_chosen:
@@ -121,8 +123,12 @@ class Race:
                 f"The held-out check alone takes {self._finals * len(self._checked):,} calls, and "
                 f"max_calls is {calls.most:,}. Allow more calls, or hold out fewer examples."
             )
-        paid = max((read_calls(t, held_out=True).calls for t in self._trials), default=0)
-        self._reserve = self._finals * len(self._checked) - min(paid, len(self._checked))
+        paid = (read_calls(t, held_out=True).called & {*self._checked} for t in self._trials)
+        self._reserve = self._finals * len(self._checked) - max(map(len, paid), default=0)
+        self._check_seconds = CHECK_SHARE * (1 + examples.is_chosen) * limits.seconds_left
+        known = run.examples(held_out=True)
+        if withheld := [key for key in examples.held_out if key not in known]:
+            run.journal.append(Examples(held_out=True, views=dict.fromkeys(withheld)))
 
     @property
     def _trials(self) -> Collection[BaseTrial]:
@@ -135,7 +141,8 @@ class Race:
 
     def _is_late(self) -> bool:
         """Whether only the time for the held-out check is left."""
-        return self._limits.seconds_left <= self._reserve * self._calls.seconds_each
+        needed = self._reserve * self._calls.seconds_each
+        return self._limits.seconds_left <= min(needed, self._check_seconds)
 
     @property
     def _depth(self) -> int:
@@ -252,6 +259,12 @@ class Race:
         for arm in (arm for own in field.standings for arm in (own.baseline, own.winner)):
             called = read_calls(trial := field.trials[arm], held_out=True).called
             wanted[trial.index] = [key for key in self._checked if key not in called]
+        least = self._calls.spent + START * len(wanted)
+
+        def is_late() -> bool:
+            may_end = not self._examples.is_chosen and self._calls.spent >= least
+            return may_end and self._limits.seconds_left <= 0
+
         for start in range(0, len(self._checked), STEP):  # a step's calls are saved as one list
             part = {index: keys[start : start + STEP] for index, keys in wanted.items()}
-            self._calls.make(part, held_out=True)
+            self._calls.make(part, held_out=True, is_late=is_late)

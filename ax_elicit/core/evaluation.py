@@ -223,12 +223,22 @@ def clip(value: object, most: int) -> str:
 def _as_result(given: Any) -> Result:
     if isinstance(given, tuple | list) and len(given) == 2:
         value, second = given
-        if isinstance(second, str | Mapping) or (second is None and not isinstance(value, Real)):
+        if _is_feedback(second) or (second is None and not isinstance(value, Real)):
             return Result(value, feedback=second)
-    if isinstance(given, Mapping) and isinstance(given.get("feedback", 0), str | None):
+    said = given.get("feedback", 0) if isinstance(given, Mapping) else 0
+    if said is None or _is_feedback(said):
         metrics = {name: value for name, value in given.items() if name != "feedback"}
-        return Result(metrics, feedback=given["feedback"])
+        return Result(metrics, feedback=said)
     return given if isinstance(given, Result) else Result(given)
+
+
+def _is_feedback(value: object) -> bool:
+    """Whether it is words, or anything else that cannot be a metric's value."""
+    try:
+        _measurement(value)
+    except (TypeError, ValueError):
+        return True
+    return isinstance(value, str)
 
 
 def _mean_of(scores: Any) -> tuple[float, float | None]:

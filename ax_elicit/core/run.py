@@ -89,7 +89,7 @@ class Run:
         return [row for row in records[-1].results if row.name == name] if records else []
 
     def examples(self, held_out: bool) -> dict[str, object]:
-        """The examples that the search has used, or else the held-out check, by id."""
+        """The examples that the search has used, or else those held out, by id."""
         records = (own for own in self.journal.all(Examples) if own.held_out == held_out)
         return {key: view for own in records for key, view in own.views.items()}
 

@@ -74,8 +74,9 @@ class Best:
         samples_needed: For `"collect"`, about how many more of each: trials of a `Rate`, examples
             of `Scores`, or else evaluations. Otherwise `None`.
         feasible: The probability that it meets the outcome constraints.
-        caveat: Why its texts may not be fit to ship: every arm with a result breaks a rule, or it
-            has not been judged against the rules in words yet. Otherwise `None`.
+        caveat: Why its texts may not be fit to ship: every arm with a result breaks a rule, it has
+            not been judged against the rules in words yet, or the evaluator fails on it clearly
+            more often than on the baseline. Otherwise `None`.
         held_out: The check on held-out examples, if there was one. The lift, its interval,
             `probability_beats_baseline` and the decision then come from that alone.
 

@@ -163,7 +163,10 @@ class Past(Record):
 
 
 class Examples(Record):
-    """Further examples of an eval set by their ids, shortened. Those `held_out` are for reports."""
+    """Further examples of an eval set by their ids, shortened. Those `held_out` are for reports.
+
+    A held-out example is `None` until the check uses it.
+    """
 
     kind: Literal["examples"] = "examples"
     held_out: bool

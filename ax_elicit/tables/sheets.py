@@ -22,7 +22,7 @@ TITLE_ROWS = 30
 #: A spreadsheet would run this as a formula. Leading apostrophes count, so that guarding reverses.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 
-_SEPARATORS = (",", ";", "\t", "|")
+SEPARATORS = (",", ";", "\t", "|")
 #: A spreadsheet shows #DIV/0! for the rate of a text that has not been sent yet.
 _MISSING = {
     "",
@@ -104,7 +104,7 @@ def read_sheet(
                 starts.append([str(cell)[:30] for cell in cells])
                 if is_header(set(keys := list(map(key, cells)))):
                     header = ["" if cell is None else str(cell).strip() for cell in cells]
-                    sheets[name] = Sheet(path, header, [], name if name in _SEPARATORS else None)
+                    sheets[name] = Sheet(path, header, [], name if name in SEPARATORS else None)
                     body = (row for row in filled if not _repeats(keys, row[1]))
                     sheets[name].rows.extend(islice(body, MAX_ROWS + 1))
                     break
@@ -144,8 +144,12 @@ def _check_size(sheet: Sheet) -> None:
                 )
 
 
-def readings(path: Path, encoding: str | None) -> dict[str, Iterable[Line]]:
-    """The rows of each sheet by its title, or of a text file by each separator that it may use."""
+def readings(path: Path, encoding: str | None, exact: bool = False) -> dict[str, Iterable[Line]]:
+    """The rows of each sheet by its title, or of a text file by each separator that it may use.
+
+    Args:
+        exact: Spaces after a separator belong to the cell, unless the first line has them too.
+    """
     data = read_bytes(path)
     if data.startswith(_OLE):
         raise ElicitError(
@@ -155,15 +159,16 @@ def readings(path: Path, encoding: str | None) -> dict[str, Iterable[Line]]:
         return _workbook(data, path)
     if (text := decode(data, path, encoding)).lstrip().startswith("{"):
         return {"": _json_lines(text, path)}
-    return {separator: _delimited(text, separator, path) for separator in _SEPARATORS}
+    first = text.lstrip().partition("\n")[0]
+    return {own: _delimited(text, own, path, not exact or f"{own} " in first) for own in SEPARATORS}
 
 
-def _delimited(text: str, separator: str, path: Path) -> Iterator[Line]:
+def _delimited(text: str, separator: str, path: Path, padded: bool) -> Iterator[Line]:
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(text, newline=None)
     number = 0
     try:
-        for cells in csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True):
+        for cells in csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=padded):
             yield (number := number + 1), cells
     except csv.Error as error:
         raise ElicitError(
