@@ -424,6 +424,7 @@ def test_a_column_of_examples_without_a_name_is_kept(tmp_path):
         ("a.csv", "q\nSELECT a; b\nSELECT c; d\n", "could be a header"),
         ("a.csv", 'Cases\nq,a\nx,"y\n', "quotation mark"),
         ("a.json", '{"q": {"0": "Hi"}}', "orient="),
+        ("a.csv", "q,n\nHi,1\nTotal,1\n", "row 3 looks like a total"),
         ("a.jsonl", "", "no examples"),
         ("a.jsonl", '{"a": 1}\n{"a":\n', "row 2"),
     ],

@@ -8,6 +8,7 @@ from typing import Any
 
 from ax_elicit.errors import ElicitError
 from ax_elicit.tables.files import read_text
+from ax_elicit.tables.reader import TOTAL
 from ax_elicit.tables.sheets import MAX_ROWS, SEPARATORS, Line, is_blank, is_filler, readings
 
 
@@ -94,6 +95,10 @@ def _records(rows: list[Line], path: Path) -> list[dict[str, Any]]:
     header = ["" if is_blank(cell) else str(cell).strip() for cell in names]
     if len(named := [name for name in header if name]) > len(set(named)):
         raise ElicitError(f"{path} has two columns of the same name: {named}.")
+    if TOTAL.fullmatch(str(rows[-1][1][0]).strip()) and body:
+        raise ElicitError(
+            f"{path}, row {rows[-1][0]} looks like a total. Delete it, or move it up if it is not."
+        )
     examples = []
     for number, cells in body:
         if not all(map(is_blank, cells[len(header) :])):

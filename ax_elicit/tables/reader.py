@@ -21,7 +21,7 @@ from ax_elicit.writing.text import MAX_CHARS, canonical
 MAX_TEXTS = 1000
 
 #: The label of a total. "Total: 50% off" is none, so only the scopes of ad reports may follow it.
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"\W*(grand |sub-?)?totals?"
     r"(\W*|\W+\d+\W*|\s*[:–—-]\s*(account|(all |filtered |enabled |removed )*"
     r"(ads|ad groups|assets|campaigns|keywords)|search|display|video|shopping|all but .*))",
@@ -104,9 +104,9 @@ def _reasons_to_skip(sheet: Sheet, layout: Layout) -> Iterator[str | None]:
         text = "" if cell is None else str(cell).strip()
         no_text = _NO_TEXT.fullmatch(text)
         if (
-            _TOTAL.fullmatch(text)
+            TOTAL.fullmatch(text)
             or _SUMMARY.fullmatch(text)
-            or _TOTAL.fullmatch(str(cells[0]).strip())
+            or TOTAL.fullmatch(str(cells[0]).strip())
             or ((no_text or not text) and any(_MENTIONS_TOTAL.search(str(c)) for c in cells))
         ):
             yield "total or average"
