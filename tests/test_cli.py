@@ -433,3 +433,14 @@ def test_unclear_examples_are_refused(name, content, message, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(ax_elicit.ElicitError, match=message):
         read_examples(tmp_path / name)
+
+
+def test_suggest_reads_the_past_with_its_own_options(server, tmp_path):
+    for name, texts in [("now", "ab"), ("past", ["Café", "Thé"])]:
+        rows = "".join(f"{text},100,{9 - n},{1 + n}\n" for n, text in enumerate(texts))
+        (tmp_path / f"{name}.csv").write_text(f"Line,Sent,Opens,Clicks\n{rows}", "cp1252")
+    options = "--prompt-column Line --successes-column Clicks --encoding cp1252 --task Sell -n 1"
+    llm = ["--llm", "openai/simulated", "--api-base", server.url]
+    files = [str(tmp_path / "now.csv"), "--past", str(tmp_path / "past.csv")]
+    assert main(["suggest", *files, *options.split(), *llm]) == 0
+    assert '{"best": "Thé", "worst": "Café"}' in server.asked("write")[0]

@@ -178,14 +178,15 @@ def test_chat_chooses_the_ordinary_parameters_itself(server):
     assert 0 <= spare <= 1
 
 
-def test_llambo_stops_asking_an_llm_that_has_lost_its_credit(llm):
+@pytest.mark.parametrize(("trust", "rounds"), [(1e4, range(1, 6)), (0, [8])])
+def test_llambo_stops_asking_an_llm_that_does_badly_or_is_passed_over(llm, trust, rounds):
     llm.sample = lambda text, properties, rng: {
         "configurations": [{"temperature": rng.uniform(0.8, 1)} for _ in range(5)]
     }
-    method = LLAMBO(warm_start=False, trust=1e4)
+    method = LLAMBO(warm_start=False, trust=trust)
     client = new_client(llm, [], [TEMPERATURE], method=method, batch_size=3)
-    play(client, 11, 1, lambda arm: {"score": -abs(arm["temperature"] - 0.3)})
-    assert 0 < ax_elicit.usage(client)["round"].max() < 6
+    play(client, 13, 1, lambda arm: {"score": -abs(arm["temperature"] - 0.3)})
+    assert ax_elicit.usage(client)["round"].max() in rounds
 
 
 @pytest.mark.parametrize("method", ["elicit", "opro"])
@@ -290,7 +291,11 @@ def test_thousands_of_past_rows_cost_a_bounded_number_of_requests(llm, tmp_path)
 
 def test_a_past_that_cannot_be_used_is_refused_and_nothing_changes(llm, tmp_path):
     client = new_client(llm)
+    (tmp_path / "tied.csv").write_text("Subject,score\na,1\nb,1\n")
+    (tmp_path / "two.csv").write_text("Subject,Sent,Opens,Clicks\na,9,2,1\nb,9,3,1\n")
     for source, message in [
+        ([tmp_path / "tied.csv"], "scores are all equal"),
+        ([tmp_path / "two.csv"], "could be the goal.* name its columns .* 'score'"),
         ("past.csv", "must be a list"),
         ([tmp_path / "none.csv"], "none.csv"),
         ([new_client(llm)], "Entry 1 of past has no results"),
@@ -316,3 +321,89 @@ def test_the_past_is_paid_for_once_even_if_its_features_are_dropped(server, tmp_
     server.behave = lambda call: call.reply | {"drop": TRAITS} if call.kind == "write" else None
     play(new_client(server.llm(), past=[tmp_path / "past.csv"], batch_size=2), 3, 2)
     assert len(server.asked("define")) == 1
+
+
+def kept(client, name="prompt"):
+    """The past's texts, from worst to best."""
+    rows = open_run(client._experiment).past(name)
+    return [row.text for row in sorted(rows, key=lambda row: row.score)]
+
+
+@pytest.mark.parametrize(
+    ("header", "objective", "order"),
+    [
+        ("Prompt,x,accuracy,y", "accuracy", "ba"),
+        ("Subject,Recipients,Opens,Clicks", "clicks", "ab"),
+        ("Subject,Recipients,Opens,Clicks", "opens", "ba"),
+        ("Subject,x,score,y", "score - 2*cost", "ba"),
+        ("Subject,x,score,y", "score - cost", "ba"),
+        ("Subject,x,score,y", "-cost", "ab"),
+        ("Subject,Recipients,Opens,Bounces", "-bounces", "ba"),
+    ],
+)
+def test_a_past_spreadsheet_is_read_by_the_objective(llm, tmp_path, header, objective, order):
+    (path := tmp_path / "past.csv").write_text(f"{header}\na,100,9,1\nb,100,3,2\n")
+    assert kept(new_client(llm, objective=objective, past=[path])) == list(order)
+
+
+def test_each_text_has_its_own_column_of_the_past(llm, tmp_path):
+    (path := tmp_path / "past.csv").write_text("Subject,Preheader,score\na,c,2\nb,d,1\n")
+    client = new_client(llm, [Text("subject"), Text("preheader")], past=[path])
+    assert [kept(client, name) for name in ("subject", "preheader")] == [["b", "a"], ["d", "c"]]
+
+
+def test_a_past_run_is_read_by_the_metric_of_the_same_name(llm):
+    source = new_client(llm, objective="speed, score")
+    for n, text in enumerate("ab"):
+        tell(source, {"prompt": text}, {"score": n, "speed": -n})
+    assert kept(new_client(llm, past=[source])) == ["a", "b"]
+
+
+def test_a_large_past_leaves_room_for_a_small_one(llm, tmp_path):
+    earlier(4000).to_csv(large := tmp_path / "large.csv", index=False)
+    (small := tmp_path / "small.csv").write_text("Subject,score\na,1\nb,2\n")
+    assert {"a", "b"} < set(kept(new_client(llm, past=[large, small])))
+
+
+def test_a_past_text_that_the_llm_repeats_is_no_arm(server, tmp_path):
+    (path := tmp_path / "past.csv").write_text("Subject,score\nBuy now,2\nHello,1\n")
+
+    def echo(call):
+        if call.kind == "write":
+            return call.reply | {"texts": ["buy now", *call.reply["texts"][1:]]}
+
+    server.behave = echo
+    with pytest.raises(ax_elicit.NoValidTextError, match="not new"):
+        ask(new_client(server.llm(), [Text("subject")], past=[path], batch_size=1), 1)
+
+
+def test_long_past_texts_are_shown_where_they_differ(llm, tmp_path):
+    texts = [f"{'Read it well. ' * 60}{end}" for end in ("Be curt.", "Be sunny.")]
+    pd.DataFrame({"prompt": texts, "score": [1, 2]}).to_csv(tmp_path / "past.csv")
+    ask(new_client(llm, past=[tmp_path / "past.csv"]))
+    assert "Be curt." in llm.asked("write")[0] and "Be sunny." in llm.asked("write")[0]
+
+
+@pytest.mark.parametrize("most", [0, 2, 12])
+def test_features_that_the_user_adds_get_effects_from_the_past(llm, tmp_path, most):
+    earlier(40).to_csv(tmp_path / "past.csv", index=False)
+    method = Elicit(features=most)
+    play(client := new_client(llm, past=[tmp_path / "past.csv"], method=method), 1)
+    own = [
+        Feature(name, low="No", high="Yes", rate=lambda text, trait=trait: traits(text)[trait])
+        for name, trait in [("civil", "politely"), ("loud", "boldly")]
+    ]
+    ask(configure(client, llm, [prompt(features=own)], method=method))
+    assert features(client)[:2] == ["civil", "loud"] and past_effects(client)["civil"] > 0.3
+    assert len(llm.asked("define")) == (most > 0)
+
+
+def test_faults_beside_the_texts_of_a_reply_cost_no_request(server):
+    odd = {"analysis": ["a", "b"], "drop": None, "features": [{"name": "x", "high": ""}]}
+    server.behave = lambda call: call.reply | odd if call.kind == "write" else None
+    assert len(play(new_client(server.llm()), 2)) == 10 and len(server.asked("write")) == 2
+
+
+def test_the_llm_is_told_of_no_budget_once_that_is_spent(llm):
+    play(new_client(llm, max_trials=5), 2)
+    assert ["Tests left" in request for request in llm.asked("write")] == [True, False]

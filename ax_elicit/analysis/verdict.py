@@ -11,11 +11,12 @@ from ax_elicit.analysis.base import RunAnalysis
 from ax_elicit.analysis.findings import Findings
 from ax_elicit.analysis.vocabulary import chance
 from ax_elicit.models.standings import SAFE
+from ax_elicit.writing.sections import excerpt
 
 #: The leaders in the verdict's table. The baseline and the highest observed arm are added.
 LEADERS = 12
-#: The characters of a text that the table shows, and how many of them precede its first own one.
-EXCERPT, LEAD_IN = 160, 40
+#: The characters of a text that the table shows.
+EXCERPT = 160
 
 
 def verdict(findings: Findings) -> str:
@@ -184,17 +185,10 @@ def _leaders(findings: Findings) -> Iterator[dict[str, str]]:
 
 
 def _label(findings: Findings, arm: str, arms: list[str]) -> str:
-    """An arm's parameters. A long text is shown from where it parts with those of the `arms`."""
-    from rapidfuzz.distance import Prefix
-
+    """An arm's parameters, with enough of each to tell it from the other `arms`."""
     lines, parameters = [], findings.results.parameters(arm)
     for name, value in parameters.items():
-        text = str(value)
-        if len(text) > EXCERPT:
-            others = {str(findings.results.parameters(other).get(name)) for other in arms} - {text}
-            shared = max((Prefix.similarity(text, other) for other in others), default=0)
-            start = max(min(shared - LEAD_IN, len(text) - EXCERPT), 0)
-            end = start + EXCERPT
-            text = "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
-        lines.append(f"{name}: " * (len(parameters) > 1) + " ".join(text.split()))
+        others = (str(findings.results.parameters(other).get(name)) for other in arms)
+        shown = " ".join(excerpt(str(value), others, EXCERPT).split())
+        lines.append(f"{name}: {shown}" if len(parameters) > 1 else shown)
     return "\n".join(lines)

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterable
 from typing import Literal
 
-import numpy as np
 from ax.core.experiment import Experiment
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType
 
@@ -77,7 +76,7 @@ def install(
         lost_checks=earlier.lost_checks - given.keys() if earlier else frozenset(),
         taken_over=earlier.taken_over if earlier else len(experiment.trials),
     )
-    evidence = read_past(past, all_texts, np.sign(sum(goal.objectives[0].values())))
+    evidence = read_past(past, all_texts, goal.objectives[0])
     if evidence and (setup.short or not isinstance(method, Elicit)):
         raise ElicitError(
             "Only method='elicit' can use past, and only with an LLM that takes the full "

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ax_elicit.errors import ElicitError
+from ax_elicit.tables import Columns
 from ax_elicit.writing.dialects import DIALECTS
 from ax_elicit.writing.text import Text
 
@@ -156,8 +157,10 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def search_of(arguments: argparse.Namespace, seeds: list[str]) -> dict[str, Any]:
+def search_of(arguments: argparse.Namespace, seeds: list[str], columns: Columns) -> dict[str, Any]:
     """Arguments for `configure` and `optimize`. The text is named "prompt"."""
+    from ax_elicit.api.past import Export
+
     text = Text(
         "prompt",
         description=arguments.description,
@@ -171,7 +174,7 @@ def search_of(arguments: argparse.Namespace, seeds: list[str]) -> dict[str, Any]
         "task": arguments.task,
         "texts": [text],
         "method": arguments.method,
-        "past": arguments.past,
+        "past": [Export(path, columns, arguments.encoding) for path in arguments.past],
         "random_seed": arguments.random_seed,
     }
 

@@ -22,6 +22,7 @@ import ax_elicit
 from ax_elicit.cli import options
 from ax_elicit.cli.command import Command
 from ax_elicit.errors import ElicitError, require_count
+from ax_elicit.tables import Columns
 from ax_elicit.tables.examples import read_examples
 from ax_elicit.tables.files import read_text
 
@@ -84,7 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.timeout > 0:
         raise ElicitError("--timeout must be a positive number of seconds.")
     search = options.search_of(
-        arguments, [read_text(path, arguments.encoding) for path in arguments.seed_file]
+        arguments, [read_text(path, arguments.encoding) for path in arguments.seed_file], Columns()
     )
     examples, holdout = (
         path and read_examples(path, arguments.encoding)

@@ -5,6 +5,7 @@ import csv
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,17 +57,22 @@ def _constraint(value: str) -> Constraint:
     return Constraint(column, operator, float(number) / (100 if sign else 1), bool(sign))
 
 
-def read(path: Path, arguments: argparse.Namespace) -> Table:
-    """The table that the options describe. What was skipped or inferred goes to stderr."""
-    columns = Columns(
+def columns_of(arguments: argparse.Namespace) -> Columns:
+    """The columns that the options name, but for those of constraints."""
+    return Columns(
         text=arguments.prompt_column,
         score=arguments.score_column,
         sem=arguments.sem_column,
         successes=arguments.successes_column,
         trials=arguments.trials_column,
         period=arguments.period_column,
-        guardrails=[constraint.column for constraint in arguments.constraint],
     )
+
+
+def read(path: Path, arguments: argparse.Namespace) -> Table:
+    """The table that the options describe. What was skipped or inferred goes to stderr."""
+    guardrails = [constraint.column for constraint in arguments.constraint]
+    columns = replace(columns_of(arguments), guardrails=guardrails)
     table = read_table(path, columns, control=arguments.control, encoding=arguments.encoding)
     _check_constraints(table, arguments.constraint)
     if total := sum(table.skipped.values()):

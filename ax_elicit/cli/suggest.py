@@ -56,7 +56,8 @@ def client_of(table: Table, arguments: argparse.Namespace, llm: "LLM | None", n:
         outcome_constraints=[f"{names[m.name]} {c.operator} {c.bound}" for m, c in bounds],
     )
     experiment = experiment_of(client)
-    install(experiment, llm=llm, batch_size=n, **options.search_of(arguments, []))
+    search = options.search_of(arguments, [], spreadsheet.columns_of(arguments))
+    install(experiment, llm=llm, batch_size=n, **search)
     attach_strategy(client)
     history: dict[str, list[Evaluation]] = {}
     # Without a control, lifts are over the first text. Where there are periods, they say which.

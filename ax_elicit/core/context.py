@@ -72,7 +72,7 @@ class Context:
         return self.run.connect().judge(self.caller, self.history.rules[name])
 
     def writer(self, name: str) -> Writer:
-        """A writer that obeys the text's rules, and repeats no seed, arm or carried draft."""
+        """A writer that obeys the text's rules, and repeats no text that it knows of."""
         history, rules = self.history, self.history.rules[name]
         leaders = history.leaders(name)
         vetoed = [
@@ -81,6 +81,7 @@ class Context:
             if (text := str(rejected.arm[name])) not in leaders
         ]
         taken = [*history.values(name), *(arm[name] for arm in self.carried)]
+        taken += [row.text for row in self.run.past(name)]
         # Edits of a text that breaks a rule would break it too.
         leader = next((t for t in leaders if not self.run.fault(rules, t)), rules.original)
         return Writer(self.caller, self.judge(name), self.brief(name), taken, vetoed, leader)

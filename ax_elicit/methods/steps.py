@@ -20,6 +20,7 @@ from ax_elicit.space.past import DEFINE_FROM_PAST
 from ax_elicit.space.selection import relative_error
 from ax_elicit.state.records import Candidate, Draft, Feature, Space, as_seed
 from ax_elicit.writing.brief import Example
+from ax_elicit.writing.sections import excerpt
 from ax_elicit.writing.writer import Order
 
 Target = Sequence[float]
@@ -148,21 +149,20 @@ def credit(history: History, is_own: Callable[[Arm], bool], best_of: int) -> flo
 
 
 def learn_from_past(context: Context, name: str, most: int) -> None:
-    """Elicit features from earlier experiments and rate their texts, unless that has been done."""
-    past, run = context.run.past(name), context.run
-    view = context.history.rules[name].view
-    if most < 1 or not past or run.ratings.has_seen(view(row.text) for row in past):
-        return
-    shown = [
-        Example(row.text, row.text, {"score": round(row.score, 1)})
-        for row in sorted(past, key=lambda row: row.score)
-    ]
-    ask = partial(define, context.caller, DEFINE_FROM_PAST, context.brief(name), shown, [])
-    learned = [*chain(*ask((most, most), PAST_SHOWN, context.rng("past", name)))]
-    known = context.known_features(name)
+    """Elicit features from earlier experiments, once. Rate their texts on those and the user's."""
+    past, run, known = context.run.past(name), context.run, context.known_features(name)
+    view, learned = context.history.rules[name].view, list[Feature]()
+    if most and not run.ratings.has_seen(view(row.text) for row in past):
+        shown = [
+            Example(row.text, row.text, {"score": round(row.score, 1)})
+            for row in sorted(past, key=lambda row: row.score)
+        ]
+        ask = partial(define, context.caller, DEFINE_FROM_PAST, context.brief(name), shown, [])
+        learned = [*chain(*ask((most, most), PAST_SHOWN, context.rng("past", name)))]
     context.rate(name, [distinct([*known, *learned])], [row.text for row in past])
-    features = distinct([*known, *learned, *run.features(name)])
-    context.keep_space(name, Space(features=features, error=1.0, defined_at=0))
+    if learned or (past and known and run.space(name) is None):
+        features = distinct([*known, *learned, *run.features(name)])
+        context.keep_space(name, Space(features=features, error=1.0, defined_at=0))
 
 
 def past_examples(context: Context, name: str) -> list[dict[str, str]]:
@@ -171,8 +171,8 @@ def past_examples(context: Context, name: str) -> list[dict[str, str]]:
     for row in sorted(context.run.past(name), key=lambda row: row.score):
         groups[row.group].append(row)
     clearest = sorted(groups.values(), key=lambda rows: rows[0].score - rows[-1].score)
+    pairs = [(rows[-1].text, rows[0].text) for rows in clearest[:PAST_PAIRS] if len(rows) > 1]
     return [
-        {"best": rows[-1].text[:PAST_CHARS], "worst": rows[0].text[:PAST_CHARS]}
-        for rows in clearest[:PAST_PAIRS]
-        if len(rows) > 1
+        {"best": excerpt(best, [worst], PAST_CHARS), "worst": excerpt(worst, [best], PAST_CHARS)}
+        for best, worst in pairs
     ]

@@ -130,7 +130,7 @@ def read_history(
         unscored=awaiting(tried),
         rejected=list(_rejected(experiment)),
         fixed=fixed or {},
-        budget=run.setup.max_trials and max(run.setup.max_trials - spent, 1),
+        budget=max((run.setup.max_trials or 0) - spent, 0) or None,
         inputs=run.examples(held_out=False),
         room=min(EVIDENCE_CHARS, limit // 3) if limit else EVIDENCE_CHARS,
     )

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, create_model
 from ax_elicit.llm import Caller, Reply, Request, TooLong, template
 from ax_elicit.state.records import Feature
 from ax_elicit.writing.brief import Brief, Example, sample_history
+from ax_elicit.writing.text import NAMED_BY_USER
 
 Words = Annotated[str, Field(min_length=1)]
 
@@ -107,12 +108,15 @@ def define(
 
 
 def distinct(features: Sequence[Feature]) -> list[Feature]:
-    """The first feature of each name and of each meaning."""
+    """The first feature of each name and, but for the user's own, of each meaning."""
     kept: list[Feature] = []
     for feature in features:
         if not any(
             feature.name.casefold() == other.name.casefold()
-            or (feature.low, feature.high) == (other.low, other.high)
+            or (
+                feature.why != NAMED_BY_USER
+                and (feature.low, feature.high) == (other.low, other.high)
+            )
             for other in kept
         ):
             kept.append(feature)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,7 @@ def comparable(name: str, sources: Iterable[pd.DataFrame]) -> list[PastResult]:
         sources: A table for each experiment, with the columns `text`, `group`, `score` (higher is
             better) and `sem`. A text that is alone in its group is compared with the others alone.
     """
-    groups = []
+    by_source, rng = [], random.Random(0)
     for source in sources:
         rows = source.groupby(["group", "text"], as_index=False, dropna=False).mean()
         rows["group"] = rows["group"].where(rows.duplicated("group", keep=False), "")
@@ -62,10 +63,13 @@ def comparable(name: str, sources: Iterable[pd.DataFrame]) -> list[PastResult]:
             rows["score"] - by_group["s"].transform("sum") / by_group["w"].transform("sum")
         )
         if spread := float(np.sqrt((lift**2).sum() / max(len(rows), 1))):
-            groups += [own for _, own in rows.assign(score=lift / spread).groupby("group")]
-    rng, kept, room = random.Random(0), list[PastResult](), MOST_CHARS
+            groups = [own for _, own in rows.assign(score=lift / spread).groupby("group")]
+            by_source.append(rng.sample(groups, len(groups)))
+    # The experiments take turns, or a large one would leave nothing of a small one.
+    groups = [own for turn in zip_longest(*by_source) for own in turn if own is not None]
+    kept, room = list[PastResult](), MOST_CHARS
     share = max(GROUP_TEXTS, MOST_TEXTS // max(len(groups), 1))
-    for number, own in enumerate(rng.sample(groups, len(groups))):
+    for number, own in enumerate(groups):
         for row in own.sample(min(len(own), share), random_state=0).itertuples():
             if len(kept) < MOST_TEXTS and len(row.text) <= room:
                 room -= len(row.text)

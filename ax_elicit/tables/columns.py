@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ax_elicit.errors import ElicitError
-from ax_elicit.tables.sheets import Sheet, key
+from ax_elicit.tables.sheets import Sheet, UnclearColumns, key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +92,11 @@ _PERIODS = _keys(
 _STATES = _keys("state, status, trial status")
 
 
+def is_count(name: str) -> bool:
+    """Whether this is a usual name for a count of events, such as opens."""
+    return any(key(name) in event.counts for event in _GOOD_EVENTS + _BAD_EVENTS)
+
+
 def is_header(keys: set[str], columns: Columns) -> bool:
     """Whether a row names a column of texts and one of results."""
     texts = [columns.text] if columns.text else [name for group in _TEXTS for name in group]
@@ -124,13 +128,13 @@ class Layout:
             return header.index(named)
         for name in [key(named)] if named else usual:
             if len(found := self._all([name])) > 1:
-                raise ElicitError(
+                raise UnclearColumns(
                     f"{path}: columns {[i + 1 for i in found]} could each be the {role}."
                 )
             if found:
                 return found[0]
         if named:
-            raise ElicitError(f"{path} has no column {named!r}, only {header}.")
+            raise UnclearColumns(f"{path} has no column {named!r}, only {header}.")
         return None
 
     def _text(self, named: str | None) -> int:
@@ -138,7 +142,7 @@ class Layout:
             return position
         found = next(filter(None, map(self._all, _TEXTS)))
         if len(found) > 1:
-            raise ElicitError(
+            raise UnclearColumns(
                 f"{self._sheet.path}: {[self._sheet.header[i] for i in found]} could each be the "
                 "text. Choose one with --prompt-column."
             )
@@ -162,9 +166,8 @@ class Layout:
     def _guardrail(self, name: str) -> Source:
         position = self._find("guardrail", name)
         if position is None:
-            raise ElicitError("A guardrail needs the name of a column.")
-        is_count = any(key(name) in event.counts for event in _GOOD_EVENTS + _BAD_EVENTS)
-        if is_count and self._trials is not None and "%" not in self._sheet.header[position]:
+            raise UnclearColumns("A guardrail needs the name of a column.")
+        if is_count(name) and self._trials is not None and "%" not in self._sheet.header[position]:
             return Source(successes=position, trials=self._trials)
         return self._score(position)
 
@@ -178,11 +181,11 @@ class Layout:
             return self._score(score)
         options = {} if successes is not None else self._usual_goals(guardrails)
         if len(options) > 1:
-            raise ElicitError(
+            raise UnclearColumns(
                 f"{path}: several columns could be the goal. Choose with {' or '.join(options)}."
             )
         if not options:
-            raise ElicitError(
+            raise UnclearColumns(
                 f"{path}: no column of {header} is a goal by itself. Name the number of trials "
                 "behind a count with --trials-column, or name the goal with --score-column."
             )

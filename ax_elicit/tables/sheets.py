@@ -47,6 +47,14 @@ _VERDICT = re.compile(r"\[(PASS|FAIL|ERROR)\]")
 Line = tuple[int, list[Any]]
 
 
+class UnclearColumns(ElicitError):
+    """The header does not say which column holds what."""
+
+
+class NoHeader(UnclearColumns):
+    """No row has the columns that were asked for."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     """A header, and the rows below it that are not empty. Only CSV files have a separator."""
@@ -118,7 +126,7 @@ def read_sheet(
         )
     if not sheets:
         start = starts[0] if starts else "nothing"
-        raise ElicitError(f"{path} has no header row with {wanted}. It starts with {start}.")
+        raise NoHeader(f"{path} has no header row with {wanted}. It starts with {start}.")
     if len(sheets) > 1:
         raise ElicitError(f"{path} has such a table in several sheets: {list(sheets)}. Keep one.")
     (sheet,) = sheets.values()

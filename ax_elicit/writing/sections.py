@@ -1,7 +1,7 @@
 """Long texts: editing them by section, and reading only where they differ."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 #: A text with more characters than this is edited, not rewritten.
@@ -75,3 +75,12 @@ def view(text: str, original: str | None, long: int = LONG) -> str:
     ]
     summary = "\n".join(["[The long original, with these changes]", *lines])
     return min(text, summary if lines else "[The long original, unchanged]", key=len)
+
+
+def excerpt(text: str, others: Iterable[str], length: int) -> str:
+    """Up to `length` characters of a text, from just before it parts with the most alike other."""
+    from rapidfuzz.distance import Prefix
+
+    shared = max((Prefix.similarity(text, other) for other in others if other != text), default=0)
+    start = max(min(shared - length // 4, len(text) - length), 0)
+    return "…" * (start > 0) + text[start : start + length] + "…" * (start + length < len(text))

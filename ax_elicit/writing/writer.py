@@ -1,12 +1,13 @@
 """Having the LLM write texts that are new and within the rules."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import jinja2
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from ax_elicit.errors import NoValidTextError
 from ax_elicit.llm import BadReply, Caller, Reply, Request, TooLong
@@ -228,7 +229,10 @@ class Writer:
             item = create_model("Edits", edits=(list[change], Field(min_length=1)))
         counts = Field(min_length=1, json_schema_extra={"minItems": count, "maxItems": count})
         brevity: Any = {"maxLength": 120} if self._caller.short else None  # or it rambles on
-        note = (str, Field(default="", json_schema_extra=brevity))
+        note = (
+            Annotated[str, BeforeValidator(_as_text)],
+            Field(default="", json_schema_extra=brevity),
+        )
         notes: dict[str, Any] = dict.fromkeys(order.notes, note)
         if not self._caller.short:
             notes |= {key: (extra.kind, extra.field) for key, extra in order.extras.items()}
@@ -264,3 +268,8 @@ class Writer:
             sections.edit(parts, {edit["section"]: edit["text"] for edit in draft["edits"]})
             for draft in written
         ]
+
+
+def _as_text(note: object) -> str:
+    """A note that comes as a list or an object is no reason to lose the texts."""
+    return note if isinstance(note, str) else json.dumps(note or "", ensure_ascii=False).strip('"')

@@ -67,7 +67,7 @@ class Elicit(Method):
     def elicit(self, history: History, context: Context, name: str) -> Space | None:
         if context.run.setup.short:
             return self.directed.elicit(history, context, name)
-        steps.learn_from_past(context, name, self.features - ADDED)
+        self._learn_from_past(context, name)
         return context.run.space(name)  # the LLM revises it as it writes
 
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
@@ -104,10 +104,14 @@ class Elicit(Method):
             static_features=self.static_features,
         )
 
+    def _learn_from_past(self, context: Context, name: str) -> None:
+        """It leaves room for a round's new features, but takes at least half."""
+        steps.learn_from_past(context, name, max(self.features - ADDED, (self.features + 1) // 2))
+
     def _screen(
         self, context: Context, name: str, sizes: Sequence[int], existing: Sequence[str]
     ) -> list[Draft]:
-        steps.learn_from_past(context, name, self.features - ADDED)
+        self._learn_from_past(context, name)
         return Thinker(self, context, name).screen(sizes, existing)
 
 

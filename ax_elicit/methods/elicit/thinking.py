@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 from textwrap import shorten
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, OnErrorOmit
 
 from ax_elicit.core.context import Context
 from ax_elicit.methods import steps
@@ -36,6 +36,11 @@ LUCKY = 50
 class Hypothesis(BaseModel, str_strip_whitespace=True):
     name: Words
     high: Words
+
+
+def _lenient(kind: Any) -> Any:
+    """A list whose faults do not cost the reply its drafts: bad items go, and null is empty."""
+    return Annotated[list[OnErrorOmit[kind]], BeforeValidator(lambda items: items or [])]
 
 
 class Thinker:
@@ -142,9 +147,9 @@ class Thinker:
         extras = {}
         if room := self._room:
             limit: Any = Field([], json_schema_extra={"maxItems": room})
-            extras["features"] = Extra(list[Hypothesis], limit, instructions.FEATURE_FORM)
+            extras["features"] = Extra(_lenient(Hypothesis), limit, instructions.FEATURE_FORM)
             if self._features and not self._context.opening:
-                extras["drop"] = Extra(list[str], Field([]), '["<name>", ...]')
+                extras["drop"] = Extra(_lenient(str), Field([]), '["<name>", ...]')
         return Order(
             instruction,
             reason,

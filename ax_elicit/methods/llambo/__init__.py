@@ -24,6 +24,8 @@ from ax_elicit.state.records import Candidate, Plan, digest
 BEST_OF = 4
 #: Below this credit, the LLM's head start decides nothing, so it is no longer asked.
 LEAST_CREDIT = 0.01
+#: Nor is it once all its candidates of this many rounds in a row have been passed over.
+PASSED_OVER = 8
 
 
 @register
@@ -81,7 +83,7 @@ class LLAMBO(Method):
         return [Candidate(parameters=arm) for arm in arms]
 
     def plan(self, history: History, context: Context, n: int) -> list[Candidate]:
-        if self.surrogate == "gp" and _credit(history, context) < LEAST_CREDIT:
+        if self.surrogate == "gp" and _is_of_no_use(history, context):
             return []
         observed = self._observations(history)
         arms = self._sample(history, context, observed) if self.sampler else []
@@ -186,7 +188,18 @@ def _untried(context: Context, count: int) -> list[Arm]:
     return context.ordinary.untried(count, len(context.history.tried), context.history.is_new)
 
 
+def _offers(history: History, context: Context) -> list[set[frozenset[object]]]:
+    """The LLM's candidates in each round after the warm start."""
+    plans = (plan for plan in context.run.journal.all(Plan) if plan.round and plan.slots)
+    return [{history.key(slot.parameters) for slot in plan.slots} for plan in plans]
+
+
 def _credit(history: History, context: Context) -> float:
-    plans = [plan for plan in context.run.journal.all(Plan) if plan.round]
-    sampled = {history.key(slot.parameters) for plan in plans for slot in plan.slots}
+    sampled = set().union(*_offers(history, context))
     return credit(history, lambda arm: history.key(arm) in sampled, BEST_OF)
+
+
+def _is_of_no_use(history: History, context: Context) -> bool:
+    latest = _offers(history, context)[-PASSED_OVER:]
+    unpicked = set().union(*latest).isdisjoint(map(history.key, history.tried))
+    return (len(latest) == PASSED_OVER and unpicked) or _credit(history, context) < LEAST_CREDIT
