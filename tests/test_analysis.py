@@ -78,6 +78,11 @@ def test_the_leaders_can_be_told_apart(llm):
         assert shown in table
 
 
+def test_a_constraint_without_results_is_named(llm):
+    play(client := new_client(llm, constraints=["cost <= 2"]), 1)
+    assert "no result for ['cost']" in analysis.Verdict().compute(client._experiment).subtitle
+
+
 def test_noise_is_called_noise(llm):
     rng = random.Random(3)
     client = new_client(llm)

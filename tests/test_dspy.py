@@ -304,6 +304,29 @@ def test_feedback_by_predictor():
     assert asked == [None, None, "read", "steps[0]"]
 
 
+def test_a_metric_that_raises_about_a_predictor_keeps_its_score():
+    def metric(gold, pred, trace, pred_name, pred_trace):
+        return 0.5 / (pred_name is None)
+
+    with pytest.warns(ElicitWarning, match="ZeroDivisionError when asked about"):
+        assert evaluation(metric)[0] == 0.5
+
+
+def test_a_student_whose_copies_would_share_predictors_is_refused(engine):
+    (inner := Pipeline()).lock = threading.Lock()
+    (outer := Pipeline()).steps = [inner]
+    with pytest.raises(ElicitError, match="cannot be copied"):
+        compiled(program=outer)
+    assert not engine.calls
+
+
+def test_a_valset_example_with_the_inputs_of_a_train_one_is_not_held_out():
+    twins = [example.copy(id=1).with_inputs("ticket") for example in TRAIN[:3]]
+    with pytest.warns(ElicitWarning, match="3 examples of valset"):
+        program = compiled(valset=VAL + twins, max_metric_calls=50)
+    assert program.detailed_results.best.held_out.examples == len(VAL)
+
+
 def test_a_reply_that_cannot_be_parsed_gets_the_failure_score(engine):
     engine.behave = lambda number: "No idea."
     assert evaluation(exact) == (-1.0, "The reply did not have the required format: 'No idea.'")

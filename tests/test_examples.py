@@ -1,13 +1,16 @@
 """`optimize` on an eval set: racing, the held-out check, resuming, and what the LLM is shown."""
 
 import asyncio
+import itertools
 import json
 import random
 import re
 import subprocess
 import sys
+import threading
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 from unittest.mock import Mock
@@ -135,6 +138,7 @@ def test_a_draft_that_pastes_in_an_example_is_never_evaluated():
 
 @pytest.mark.parametrize("most", [1, 9, 50, 333])
 @pytest.mark.parametrize("workers", [0, 7])
+@pytest.mark.filterwarnings("ignore:.*no room for a new text")
 def test_max_calls_is_hard(most, workers):
     evaluator = Evaluator()
     with ThreadPoolExecutor(workers or 1) as pool:
@@ -352,6 +356,44 @@ def test_coroutines_run_at_once_on_one_loop_even_inside_a_running_one(examples):
     assert 5 <= state["most"] <= 8 and len(state) == 3
 
 
+def test_coroutines_keep_their_loop_from_run_to_run_and_see_the_callers_context():
+    seen, user = set(), ContextVar("user")
+
+    async def evaluate(arm):
+        seen.add((asyncio.get_running_loop(), user.get()))
+        return score(arm["prompt"])
+
+    user.set("me")
+    for function in (evaluate, lambda arm: evaluate(arm)):
+        assert len(experiment_of(run(function, examples=None, max_trials=2)).completed_trials) == 2
+    assert len(seen) == 1
+
+
+def test_an_interrupt_cancels_the_coroutines_and_fails_no_trial(caplog):
+    cancelled, count = threading.Semaphore(0), itertools.count()
+
+    async def evaluate(arm):
+        try:
+            await asyncio.sleep(600 if next(count) else 0.5)
+        except asyncio.CancelledError:
+            cancelled.release()
+            raise
+        return 1
+
+    interrupt = Mock(side_effect=[KeyboardInterrupt, None])
+    with pytest.raises(KeyboardInterrupt) as raised:
+        run(evaluate, examples=None, max_trials=3, callbacks=[interrupt])
+    assert cancelled.acquire(timeout=30) and cancelled.acquire(timeout=30)
+    assert len(experiment_of(raised.value.client).running_trial_indices) == 2
+    assert "failed" not in caplog.text
+
+
+def test_a_budget_with_no_room_for_a_new_text_is_named(llm):
+    with pytest.warns(ax_elicit.ElicitWarning, match="no room for a new text"):
+        run(passes, llm, holdout=cases(10, 500), max_calls=30)
+    assert not llm.requests
+
+
 @dataclass
 class Case:
     n: int
@@ -400,6 +442,7 @@ def test_an_example_is_known_by_its_content_alone():
         ({"patience": 0}, "patience must"),
         ({"timeout": -1}, "timeout must"),
         ({"callbacks": ["print"]}, "must be functions"),
+        ({"callbacks": [Evaluator]}, "or instances"),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_spent(settings, message, llm):

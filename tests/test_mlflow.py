@@ -120,6 +120,13 @@ def test_the_active_run_is_used_and_left_open(store):
     assert len(store.search_runs([logged.info.experiment_id])) == 1
 
 
+def test_a_resumed_run_keeps_its_earlier_trials():
+    with mlflow.start_run():
+        for trials in (2, 3, 3):
+            run(callback := MLflowCallback(report=False), path="run.json", max_trials=trials)
+    assert len(files(callback)["trials.jsonl"].splitlines()) == 3
+
+
 def test_each_optimization_gets_a_run_of_its_own():
     callback = MLflowCallback(report=False)
     run(callback, max_trials=2)

@@ -89,7 +89,10 @@ def _doubts(findings: Findings) -> Iterator[str]:
         yield f"{outliers} set aside, as far from the same {findings.noun}'s other results."
     if missing := findings.outcomes(best.arm_name)[0]:
         yield f"The evaluator failed on {missing:,} of the winner's examples, which are left out."
-    if best.feasible < SAFE:
+    limited = {metric for limit in findings.results.goal.limits for metric in limit.weights}
+    if unmeasured := sorted(limited - findings.results.summary(best.arm_name).keys()):
+        yield f"The winner has no result for {unmeasured}, so its constraints are unchecked."
+    elif best.feasible < SAFE:
         yield f"The winner meets the constraints with a probability of only {best.feasible:.0%}."
     if best.caveat:
         yield best.caveat

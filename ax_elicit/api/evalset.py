@@ -129,7 +129,7 @@ def _plain(value: Any) -> object:
         return value.name
     if isroutine(value) or isinstance(value, type):
         return value.__qualname__
-    if is_dataclass(value):
+    if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
     if hasattr(value, "tolist"):
         return value.tolist()

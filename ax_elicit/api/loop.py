@@ -120,8 +120,8 @@ def optimize(
     if max_calls is not None:
         require_count("max_calls", max_calls)
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-    if not all(map(callable, callbacks)):
-        raise ElicitError(f"callbacks must be functions, not {callbacks!r:.80}.")
+    if not all(callable(own) and not isinstance(own, type) for own in callbacks):
+        raise ElicitError(f"callbacks must be functions or instances, not {callbacks!r:.80}.")
     if examples is None and holdout is not None:
         raise ElicitError("holdout needs examples.")
     if examples is not None and confirm:

@@ -101,7 +101,7 @@ def _of_export(export: Export, names: Collection[str], goal: Weights) -> dict[st
             found[name] = pd.DataFrame(rows, columns=_COLUMNS)
             break
     if not found:
-        fault = min(faults, key=lambda error: isinstance(error, NoHeader), default="")
+        fault = min(reversed(faults), key=lambda error: isinstance(error, NoHeader), default="")
         raise ElicitError(
             f"{fault} In place of any option, a spreadsheet in past can name its columns "
             f"{list(names)} and {metric!r}."

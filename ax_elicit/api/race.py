@@ -4,6 +4,7 @@ Each step is decided from the experiment alone, so a resumed run goes on where i
 """
 
 import math
+import warnings
 from collections.abc import Collection
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from ax_elicit.api.evalset import EvalSet
 from ax_elicit.api.trials import generate
 from ax_elicit.api.watch import Limits, Watch
 from ax_elicit.core.racing import chances, telling
-from ax_elicit.errors import ElicitError, SpendLimitError
+from ax_elicit.errors import ElicitError, ElicitWarning, SpendLimitError
 from ax_elicit.models.standings import Standings
 from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import experiment_of
@@ -165,11 +166,24 @@ class Race:
         while not (self._is_on_target() or self._is_late()):
             new = self._plan(max_trials, batch_size)
             if self._trials and (new <= 0 or self._limits.is_stuck(self._client)):
+                if len(self._trials) < max_trials and new <= 0 and not self._has_written:
+                    warnings.warn(
+                        f"max_calls={self._max_calls:,} leaves no room for a new text, after the "
+                        f"seeds and {self._reserve:,} calls for the held-out check.",
+                        ElicitWarning,
+                        stacklevel=1,
+                    )
                 self._runoff()
                 break
             if not generate(self._client, max(new, 1)):
                 max_trials = len(self._trials) + new - 1
             self._round()
+
+    @property
+    def _has_written(self) -> bool:
+        """Whether some arm is not one of the seeds'."""
+        seeds = [len(text.seeds) for text in self._run.setup.texts.values()]
+        return len(self._trials) > max(seeds, default=0)
 
     def _plan(self, max_trials: int, batch_size: int) -> int:
         """Set the next round's size, and tell the method how many arms the budget has room for.

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, Literal
 
 from ax.api.client import Client
+from ax.core.base_trial import BaseTrial
 
 from ax_elicit.api.failures import is_refunded
 from ax_elicit.core.goal import Goal, combine
@@ -48,6 +49,11 @@ class Event:
 Callback = Callable[[Event], object]
 
 
+def means_of(trial: BaseTrial) -> dict[str, float]:
+    data = trial.lookup_data().df
+    return dict(zip(data["metric_name"], data["mean"].tolist(), strict=True))
+
+
 class Watch:
     """Follows a client's trials for the callbacks."""
 
@@ -68,9 +74,7 @@ class Watch:
             for index in sorted(i for i in waiting if self._trials[i].status.is_terminal):
                 waiting.remove(index)
                 trial = self._trials[index]
-                data = trial.lookup_data().df
-                metrics = dict(zip(data["metric_name"], data["mean"].tolist(), strict=True))
-                parameters = trial.arms[0].parameters
+                parameters, metrics = trial.arms[0].parameters, means_of(trial)
                 self.emit("result", trial_index=index, parameters=parameters, metrics=metrics)
             if not waiting:
                 self._rounds.remove(waiting)

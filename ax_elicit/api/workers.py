@@ -2,18 +2,20 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import copy_context
+from functools import cache, partial
 from typing import Any
-
-from anyio.from_thread import start_blocking_portal
 
 from ax_elicit.errors import ElicitError
 
 #: How many calls of an `async def` evaluator run at once, unless a thread pool says otherwise.
 COROUTINES = 8
+_STARTING = threading.Lock()
 
 
 def describe(error: BaseException) -> str:
@@ -57,16 +59,59 @@ class Workers:
 
 @contextmanager
 def workers_for(evaluate: Callable[..., Any], executor: Executor | None) -> Iterator[Workers]:
-    """Coroutines share one event loop in a thread of its own, which works inside Jupyter too."""
+    """Workers that await whatever the evaluator returns, if it needs that."""
+    is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
     with ExitStack() as stack:
-        if any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__))):
-            executor = executor or stack.enter_context(ThreadPoolExecutor(COROUTINES))
-            if isinstance(executor, ThreadPoolExecutor):
-                evaluate = partial(stack.enter_context(start_blocking_portal()).call, evaluate)
-            else:
-                evaluate = partial(_run_alone, evaluate)
+        if is_async and executor is None:
+            executor = stack.enter_context(ThreadPoolExecutor(COROUTINES))
+        if isinstance(executor, ThreadPoolExecutor | None):
+            evaluate = stack.enter_context(closing(_Awaiting(evaluate)))
+        elif is_async:
+            evaluate = partial(_in_worker, evaluate)
         yield Workers(evaluate, executor)
 
 
-def _run_alone(evaluate: Callable[..., Any], *arguments: object) -> Any:
-    return asyncio.run(evaluate(*arguments))
+class _Awaiting:
+    """An evaluator whose coroutines run on `_loop`, with the context variables of its making."""
+
+    def __init__(self, evaluate: Callable[..., Any]) -> None:
+        self._evaluate, self._context = evaluate, copy_context()
+        self._closed: Future[None] = Future()
+
+    def __call__(self, *arguments: object) -> Any:
+        if not inspect.isawaitable(result := self._evaluate(*arguments)):
+            return result
+        outcome: Future[Any] = Future()
+        with _STARTING:
+            loop, waiting = _loop(os.getpid()), _settle(outcome, result)
+        task = self._context.copy().run(asyncio.run_coroutine_threadsafe, waiting, loop)
+        try:
+            wait([outcome, self._closed], return_when=FIRST_COMPLETED)
+            if not outcome.done():
+                raise KeyboardInterrupt  # which leaves its trial open
+            return outcome.result()
+        finally:
+            task.cancel()
+
+    def close(self) -> None:
+        """Cancel the coroutines under way."""
+        self._closed.set_result(None)
+
+
+async def _settle(outcome: Future[Any], awaitable: Awaitable[Any]) -> None:
+    try:
+        outcome.set_result(await awaitable)
+    except BaseException as error:  # an exit would end the loop
+        outcome.set_exception(error)
+
+
+@cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """It has its own thread, for Jupyter's sake, and lasts, as users' clients are bound to it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _in_worker(evaluate: Callable[..., Any], *arguments: object) -> Any:
+    return _Awaiting(evaluate)(*arguments)

@@ -12,6 +12,7 @@ import sys
 import tomllib
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments = parser.parse_args([argv[0], *_settings(arguments), *argv[1:]])
         with warnings.catch_warnings(action="ignore"):  # numerical ones, mostly
             warnings.simplefilter("always", ElicitWarning)
-            warnings.showwarning = lambda message, *_: say(message)
+            say_once = cache(say)
+            warnings.showwarning = lambda message, *_: say_once(str(message))
             arguments.run(arguments)
     except (ElicitError, OSError) as error:
         say(error)

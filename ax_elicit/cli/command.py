@@ -58,7 +58,11 @@ class Command:
                 self._running.discard(process)
                 _kill(process)
             if process.returncode:
-                said = err.read_text("utf-8", "replace").strip()[-300:]
+                said = (
+                    (err if err.stat().st_size else out)
+                    .read_text("utf-8", "replace")
+                    .strip()[-300:]
+                )
                 raise ElicitError(f"The command ended with status {process.returncode}: {said}")
             return _result(out.read_text("utf-8-sig", "replace").strip())
 

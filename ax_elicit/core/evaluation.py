@@ -147,14 +147,11 @@ class Evaluation(Record):
             try:
                 read[str(name)] = _measurement(value)
             except (TypeError, ValueError):
-                fault = (
-                    f"{source} must give {name!r} as a number, as (mean, sem), as a Rate or as "
-                    f"Scores, not {value!r:.100}."
-                )
+                fault = f"{source} must give {name!r} as a number, (mean, sem), a Rate or Scores"
                 if name in objectives:
-                    raise ElicitError(fault) from None
-                advice = "It is left out. Words for the LLM go in Result(metrics, feedback=...)."
-                warnings.warn(f"{fault} {advice}", ElicitWarning, stacklevel=1)
+                    raise ElicitError(f"{fault}, not {value!r:.100}.") from None
+                advice = 'It is left out. Words for the LLM go under "feedback".'
+                warnings.warn(f"{fault}. {advice}", ElicitWarning, stacklevel=1)
         metrics = {name: value for name, value in read.items() if math.isfinite(value[0])}
         if not metrics.keys() & objectives:
             raise ElicitError(f"{source} gave no finite {' or '.join(objectives)}: {values!r:.200}")
@@ -225,7 +222,7 @@ def _as_result(given: Any) -> Result:
         value, second = given
         if _is_feedback(second) or (second is None and not isinstance(value, Real)):
             return Result(value, feedback=second)
-    said = given.get("feedback", 0) if isinstance(given, Mapping) else 0
+    said: Any = given.get("feedback", 0) if isinstance(given, Mapping) else 0
     if said is None or _is_feedback(said):
         metrics = {name: value for name, value in given.items() if name != "feedback"}
         return Result(metrics, feedback=said)

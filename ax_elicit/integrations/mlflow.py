@@ -5,7 +5,7 @@ import math
 import re
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +15,7 @@ from ax.core.experiment import Experiment
 from ax_elicit.analysis.findings import Findings
 from ax_elicit.analysis.report import write_report
 from ax_elicit.api.outcome import usage
-from ax_elicit.api.watch import Event
+from ax_elicit.api.watch import Event, means_of
 from ax_elicit.errors import ElicitWarning, require_extra
 from ax_elicit.models.standings import Best
 from ax_elicit.plugin.attachment import open_run
@@ -102,7 +102,6 @@ class _Log:
         self._metrics: list[Any] = []
         self._tags: dict[str, str] = {}
         self._files: dict[str, str] = {}
-        self._rows: dict[int, dict[str, Any]] = {}
 
     def add_result(self, event: Event) -> None:
         """Note a trial's metrics and texts."""
@@ -110,8 +109,6 @@ class _Log:
         assert index is not None and parameters is not None
         self._add_metrics({_safe(name): value for name, value in metrics.items()}, index)
         self._add_texts(f"texts/{index:04d}", parameters)
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        self._rows[index] = {"trial": index, "parameters": dict(parameters), "metrics": finite}
 
     def add_standing(self, calls: int, final: bool) -> None:
         """Note the spend and the best arm so far."""
@@ -150,8 +147,7 @@ class _Log:
         """Send the rest, and close the run if it was made here."""
         if error is not None:
             self._tags["error"] = type(error).__name__  # its message could hold a key
-        lines = (json.dumps(row, ensure_ascii=False) for _, row in sorted(self._rows.items()))
-        self._files["trials.jsonl"] = "".join(f"{line}\n" for line in lines)
+        self._files["trials.jsonl"] = "".join(self._lines())
         try:
             self.send()
             if report and any(row.status.is_completed for row in self._experiment.trials.values()):
@@ -162,6 +158,14 @@ class _Log:
             if self._owns_run and self._client is not None:
                 stopped = "FAILED" if isinstance(error, Exception) else "KILLED"
                 self._client.set_terminated(self.run_id, "FINISHED" if error is None else stopped)
+
+    def _lines(self) -> Iterator[str]:
+        """Every trial that has ended, also before a resume."""
+        for index, trial in self._experiment.trials.items():
+            if trial.status.is_terminal:
+                finite = {k: v for k, v in means_of(trial).items() if math.isfinite(v)}
+                row = {"trial": index, "parameters": trial.arms[0].parameters, "metrics": finite}
+                yield json.dumps(row, ensure_ascii=False) + "\n"
 
     def _open(self) -> None:
         import mlflow

@@ -4,6 +4,7 @@ import inspect
 import logging
 import math
 import threading
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from contextvars import copy_context
@@ -13,7 +14,7 @@ from typing import Any
 
 import dspy
 
-from ax_elicit.errors import ElicitError
+from ax_elicit.errors import ElicitError, ElicitWarning
 from ax_elicit.integrations.dspy.program import Case, with_instructions
 
 logger = logging.getLogger("ax_elicit")
@@ -157,7 +158,12 @@ class Evaluator:
         last = {names[id(step[0])]: step for step in trace if id(step[0]) in names}
         about: dict[str, list[str]] = {}
         for name, step in last.items():
-            _, feedback = self._metric.judge(gold, prediction, trace, name, [step])
+            try:
+                _, feedback = self._metric.judge(gold, prediction, trace, name, [step])
+            except Exception as error:  # the score stands
+                message = f"The metric raised {type(error).__name__} when asked about {name!r}."
+                warnings.warn(f"{message} That feedback is left out.", ElicitWarning, stacklevel=1)
+                continue
             if feedback not in ("", said):
                 about.setdefault(feedback, []).append(repr(name))
         if len(names) == 1:

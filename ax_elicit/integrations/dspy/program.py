@@ -26,11 +26,11 @@ class Case(dict[str, Any]):
 
     @property
     def key(self) -> str:
-        """The same for examples with the same content."""
+        """The same for examples with the same inputs."""
         try:
-            return json.dumps(self, sort_keys=True, default=repr)
+            return json.dumps(self["inputs"], sort_keys=True, default=repr)
         except (TypeError, ValueError):  # keys that JSON does not have, or a cycle
-            return repr(self)
+            return repr(self["inputs"])
 
 
 def cases_of(name: str, examples: object) -> list[Case]:
@@ -56,6 +56,12 @@ def texts_of(program: dspy.Module, given: Iterable[Text]) -> list[Text]:
     if not predictors:
         raise ElicitError(
             "The student has no predictor to optimize. Those of a compiled submodule are frozen."
+        )
+    copies = dict(program.deepcopy().named_predictors())  # which shares what it fails to copy
+    if copies.keys() != predictors.keys() or any(p is copies[n] for n, p in predictors.items()):
+        raise ElicitError(
+            "The student cannot be copied, so all instructions would run on the same predictors. "
+            "Keep connections, locks and clients outside its modules' attributes."
         )
     own = {text.name: text for text in given}
     if unknown := sorted(own.keys() - predictors.keys()):
