@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 
 import numpy as np
 import pandas as pd
@@ -84,18 +83,6 @@ def test_the_model_sets_targets_only_where_there_is_something_to_trade_off_or_tu
     )
     ask(client, 1)
     assert ('"without"' in llm.asked("write")[-1]) == bool(goal)
-
-
-@pytest.mark.parametrize(("sem", "share"), [(None, None), (0.1, None), (1.3, "70%"), (9, "100%")])
-def test_the_llm_is_told_when_the_results_are_mostly_luck(llm, sem, share):
-    client = new_client(llm)
-    for index in ask(client):
-        ax_elicit.tell(client, index, (index, sem))
-    ask(client)
-    request = llm.asked("write")[-1]
-    assert re.findall(r"\d+%", request) == ([share] if share else [])
-    likely = [float(n) for n in re.findall(r'"likely": {"score": ([\d.]+)', request)]
-    assert 0 < min(likely) < max(likely) < 4 if share else not likely
 
 
 def test_exact_results_bring_no_numerical_warning(llm, recwarn):

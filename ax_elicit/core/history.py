@@ -137,13 +137,10 @@ class History:
             return Evidence()
         return gather(self.results, self._numbers, self.inputs, self.room)
 
-    def timeline(self, name: str, most: int, likely: bool = False) -> list[Example]:
+    def timeline(self, name: str, most: int) -> list[Example]:
         """The arms with results in the order of their trials, each with what is known of its noise.
 
         If they are more than `most`, or too long, the best and the latest are kept.
-
-        Args:
-            likely: Add each arm's modelled scores, which allow for luck.
         """
         results, rules = self.results, self.rules[name]
         texts = results.texts(name)
@@ -163,8 +160,6 @@ class History:
             metrics = list(examples[arm].results)
             known = results.errors.loc[arm, metrics].dropna()
             notes |= {"se": {m: float(f"{e:.2g}") for m, e in known.items()}} if len(known) else {}
-            if likely:
-                notes["likely"] = {m: float(f"{v:.3g}") for m, v in examples[arm].results.items()}
             notes |= {"tests": int(tests[arm])} if tests[arm] > 1 else {}
             means = results.means.loc[arm, metrics].to_dict()  # not pulled toward each other
             # Of other texts, it is enough to see which arms share a value.

@@ -81,11 +81,6 @@ failures share. Then say what the scores show about the kind of text that works.
 {% else %}
 Under "analysis", say briefly what the results show. A gap of less than two standard errors may be \
 luck, so trust what several texts agree on. Then list ideas of a kind that no text has tried.
-{% if luck %}
-Noise alone explains about {{ luck }}% of the variance of these results, and "likely" allows for \
-that. So the leaders may merely be lucky, and refining them is wasted. Only a large change can \
-show: stack many strong ideas in each text, and use each idea in several texts.
-{% endif %}
 {% endif %}
 {% if room %}
 Under "features", add up to {{ room }} that the model lacks: what could explain the results, or \

@@ -1,7 +1,6 @@
 """One request in which the LLM reasons, revises a text's features and writes drafts."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import chain
 from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated, Any
@@ -29,8 +28,6 @@ HAS, LACKS = 0.6, 0.4
 SPARE = 2
 #: How much of the LLM's analysis is kept, as the reason for its drafts.
 REASON_CHARS = 400
-#: From this percentage of noise in the results, the LLM is told not to refine the leaders.
-LUCKY = 50
 
 
 class Hypothesis(BaseModel, str_strip_whitespace=True):
@@ -82,7 +79,6 @@ class Thinker:
         """Drafts for the next `n` arms, and some to spare, best first."""
         instruction = instructions.ROUND_ORDER.render(
             n=n,
-            luck=self._luck,
             room=self._room,
             following=bool(self._features) and not self._context.opening,
             wishes=bool(self._wishes),
@@ -94,17 +90,6 @@ class Thinker:
         drafts = self._write("draft", [self._order(instruction, "the next to test", n + spare, n)])
         reason = shorten(getattr(self._writer.replies[0][0], "analysis", ""), REASON_CHARS)
         return [draft.model_copy(update={"reason": reason or draft.reason}) for draft in drafts]
-
-    @cached_property
-    def _luck(self) -> int:
-        """The percentage of the results' variance that is noise, if that is most. Otherwise 0."""
-        history = self._context.history
-        if self._context.opening or history.evidence:
-            return 0
-        results, metrics = history.results, history.goal.metrics
-        shares = (results.errors[metrics] ** 2).mean() / results.means[metrics].var()
-        percent = (100 * shares.clip(upper=1)).round(-1).min()
-        return int(percent) if percent >= LUCKY else 0
 
     @property
     def _room(self) -> int:
@@ -155,9 +140,7 @@ class Thinker:
             reason,
             count,
             enough,
-            examples=self._context.history.timeline(
-                self.name, self._method.history, self._luck > 0
-            ),
+            examples=self._context.history.timeline(self.name, self._method.history),
             notes=("analysis",),
             extras=extras,
             copyable=self._context.history.evidence.examples,
