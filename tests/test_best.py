@@ -5,7 +5,7 @@ import pytest
 
 import ax_elicit
 from benchmarks.simulated import score
-from tests.helpers import SEED, ask, new_client, play, tell
+from tests.helpers import SEED, ask, configure, new_client, play, prompt, tell
 
 
 def test_a_steady_arm_beats_a_lucky_one_when_features_predict_nothing(llm):
@@ -93,3 +93,14 @@ def test_a_good_week_is_not_credited_to_a_prompt(llm, control, sem):
     )
     predicted = [p["score"][0] for p in client.predict(list(arms.values()))]
     assert np.corrcoef(predicted, true)[0, 1] > 0.8
+
+
+def test_a_leader_that_is_passed_over_is_named_and_counts_once_it_is_a_seed(llm, caplog):
+    seed, leader = "See https://shop.example/autumn", "Boots are here."
+    client = new_client(llm, [prompt([seed])])
+    for text, value in [(seed, 0.5), (leader, 0.9)]:
+        tell(client, {"prompt": text}, {"score": (value, 0.01)})
+    assert ax_elicit.best(client).parameters == {"prompt": seed}
+    assert leader in caplog.text and "lacks the link" in caplog.text
+    configure(client, llm, [prompt([seed, leader])])
+    assert ax_elicit.best(client).parameters == {"prompt": leader}

@@ -236,3 +236,18 @@ def test_a_workbook_keeps_its_dates_percentages_and_computed_formulas(read):
     table = read(data.getvalue())
     assert (values(table), table.goal.percent) == ([Mean(0.01234), Mean(0.5)], True)
     assert [row.period for row in table.rows] == DAYS[:2]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Subject,Sent,Open Rate,Opens\nHi,2026-01-03,20%,5\n",
+        "Subject,Sent,Open Rate,Opens\nHi,3.1.2026,20%,5\n",
+        "Subject,Sent,Views,Opens\nHi,Jan 3,25,5\n",
+        "prompt,score,sent,sent\nHi,0.2,1,2\n",
+    ],
+)
+def test_a_column_that_only_sounds_like_the_trials_does_no_harm(content, tmp_path):
+    (tmp_path / "a.csv").write_text(content)
+    (row,) = read_table(tmp_path / "a.csv").rows
+    assert [value.mean for value in row.values.values()] == [0.2]

@@ -1,5 +1,6 @@
 """Telling a run of a result, and asking what it has found and what it has cost."""
 
+import logging
 import warnings
 from collections.abc import Mapping
 
@@ -16,6 +17,8 @@ from ax_elicit.plugin.attachment import open_run
 from ax_elicit.plugin.clients import AnyClient, complete, experiment_of, kind_of
 from ax_elicit.plugin.reading import read_goal
 from ax_elicit.state.records import Spent
+
+logger = logging.getLogger("ax_elicit")
 
 
 def tell(client: AnyClient, trial_index: int, result: Result | Value | Mapping[str, Value]) -> None:
@@ -70,6 +73,11 @@ def best(client: "AnyClient | Experiment", metric: str | None = None) -> Best:
             f"Choose the objective to go by, as best(client, metric=...) with one of "
             f"{goal.metrics}. get_pareto_frontier shows the trade-offs."
         )
+    standings = findings.standings
+    if (
+        top := standings.table["modelled"].idxmax()
+    ) != standings.winner and top in standings.faults:
+        logger.warning("Passing over %s: its %s.", findings.quoted(top), standings.faults[top])
     if findings.best.caveat:
         warnings.warn(findings.best.caveat, ElicitWarning, stacklevel=2)
     return findings.best

@@ -3,11 +3,13 @@
 Names are compared as `key`s. Where a list of names is searched, the earlier ones are preferred.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from ax_elicit.tables.sheets import Sheet, UnclearColumns, key
+from ax_elicit.tables.sheets import Sheet, UnclearColumns, is_missing, key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,8 @@ _PERIODS = _keys(
     "timestamp, datetime, week, week of, month, test, test name, test id, experiment, "
     "experiment name, experiment id, campaign, campaign name, campaign id"
 )
+#: Digits with any grouping, but no date such as 3.1.2026.
+_COUNT = re.compile(r"(?!\d+\.\d\d?\.)[-+]?[\d\s.,'’]+")
 _STATES = _keys("state, status, trial status")
 
 
@@ -110,13 +114,25 @@ class Layout:
 
     def __init__(self, sheet: Sheet, columns: Columns) -> None:
         self._sheet, self._keys = sheet, [key(name) for name in sheet.header]
-        self._trials = self._find("trials", columns.trials, _TRIALS)
+        self._named_trials = self._find("trials", columns.trials)
         self.text = self._text(columns.text)
         self.states = self._all(_STATES)
         self.periods = self._periods(columns.period)
         guardrails = [self._guardrail(name) for name in columns.guardrails]
         goal = self._goal(columns, guardrails)._replace(sem=self._find("sem", columns.sem, _SEMS))
         self.metrics = [goal, *guardrails]
+
+    @cached_property
+    def _trials(self) -> int | None:
+        """A usual name counts only above numbers, since "Sent" may hold dates."""
+        if self._named_trials is not None:
+            return self._named_trials
+        usual = (name for name in _TRIALS if any(map(self._may_count, self._all([name]))))
+        return self._find("trials", None, usual)
+
+    def _may_count(self, position: int) -> bool:
+        cells = [str(cell).strip() for cell in self._sheet.column(position) if not is_missing(cell)]
+        return not cells or any(map(_COUNT.fullmatch, cells))
 
     def _all(self, names: Iterable[str]) -> list[int]:
         return [i for name in names for i, found in enumerate(self._keys) if found == name]
