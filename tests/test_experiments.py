@@ -59,14 +59,24 @@ def quality_and_cost(p):
     return {"score": score(p["prompt"]), "cost": 1 + traits(p["prompt"])["politely"]}
 
 
-def test_text_and_ordinary_parameters_share_one_model(llm):
+def test_parameter_constraints_and_fixed_parameters_hold(llm):
     top_p = RangeParameterConfig("top_p", (0.0, 1.0), "float")
     region = ChoiceParameterConfig("region", ["eu"], "str")
     client = bare_client(
         [TEMPERATURE, MODEL, top_p, region], parameter_constraints=["temperature + top_p <= 1"]
     )
-    arms = list(play(configure(client, llm), 4, evaluate=mixed).values())
-    assert all(a["temperature"] + a["top_p"] <= 1 + 1e-6 and a["region"] == "eu" for a in arms)
+
+    def evaluate(arm):
+        return {"score": arm["temperature"] + arm["top_p"]}
+
+    trials = play(configure(client, llm), 1, evaluate=evaluate) | play(client, 1, 2, evaluate)
+    for arm in trials.values():
+        assert arm["temperature"] + arm["top_p"] <= 1 + 1e-6 and arm["region"] == "eu"
+
+
+def test_text_and_ordinary_parameters_share_one_model(llm):
+    client = new_client(llm, parameters=[TEMPERATURE, MODEL])
+    arms = list(play(client, 4, evaluate=mixed).values())
     assert len({a["temperature"] for a in arms[:5]}) == 5
     winner = ax_elicit.best(client).parameters
     assert winner["model"] == "large"
