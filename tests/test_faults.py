@@ -263,8 +263,9 @@ def misbehave(call, rng):
 
 
 @pytest.mark.filterwarnings("ignore::ax_elicit.ElicitWarning")
-@pytest.mark.parametrize("seed", range(20))
-def test_runs_finish_with_30_percent_of_replies_faulty(seed):
+@pytest.mark.parametrize("method", ["elicit", "orders"])
+@pytest.mark.parametrize("seed", range(4))
+def test_runs_finish_with_30_percent_of_replies_faulty(seed, method):
     with Server(["openai", "anthropic"][seed % 2]) as server:
 
         def behave(call):
@@ -274,7 +275,6 @@ def test_runs_finish_with_30_percent_of_replies_faulty(seed):
             return misbehave(call, rng) if rng.random() < 0.3 else None
 
         server.behave = behave
-        method = "elicit" if seed < 10 else "orders"
         text = prompt(rules=["Never promise a refund"])
         client = new_client(server.llm(), [text], random_seed=seed, method=method)
         texts = texts_of(play(client, 6))

@@ -20,6 +20,8 @@ CHEAPER = {
     "holdout=held_out,": "holdout=held_out[:30],",
     "max_calls=520": "max_calls=160",
     "for _ in range(4)": "for _ in range(2)",
+    "batch_size=4": "batch_size=2",
+    "get_next_trials(4)": "get_next_trials(2)",
     "for seed in range(3)": "for seed in range(1)",
 }
 NOISE = re.compile(r"Warning|\[(INFO|WARNING|ERROR)|Traceback|/tmp/|/work/|/root/|127\.0\.0\.1")

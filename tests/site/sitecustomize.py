@@ -1,5 +1,6 @@
 """Child processes of the tests tell the loopback server the fields of their requests."""
 
+import lazy_gc  # noqa: F401
 import wrapt
 
 
