@@ -5,6 +5,7 @@ import pytest
 import ax_elicit
 from ax_elicit import LLMError
 from ax_elicit.cli import main
+from ax_elicit.demo import classifier
 from ax_elicit.llm.local import Local, hub
 from ax_elicit.methods import LLAMBO
 from ax_elicit.plugin.attachment import open_run
@@ -97,6 +98,7 @@ def test_the_demo_with_another_optimizer(server, capsys):
     assert [line.split()[0] for line in lines[-2:]] == ["start", "winner"]
 
 
-def test_the_demo_reports_an_error_without_a_traceback(capsys):
+def test_the_demo_refuses_an_unknown_llm_before_it_downloads(capsys, monkeypatch):
+    monkeypatch.setattr(classifier, "_load", pytest.fail)
     assert main(["demo", "--llm", "gtp-four"]) == 1
     assert capsys.readouterr().err.startswith("ax-elicit: Unknown model")

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ax_elicit.llm import quote
+    from ax_elicit.llm.connection import backend_of
     from ax_elicit.plugin.attachment import open_run
     from ax_elicit.plugin.clients import experiment_of
     from ax_elicit.plugin.reading import read_calls
@@ -29,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_extra("local", "The demo", "transformers")
     require_count("--trials", arguments.trials)
     llm, name = options.llm_of(arguments), INSTRUCTION.name
+    backend_of(llm)  # a mistyped model is refused before the target is downloaded
     from ax_elicit.demo.classifier import Classifier
 
     router = Classifier(TICKETS, LAYOUT, arguments.target)

@@ -26,6 +26,13 @@ from ax_elicit.state.records import as_seed, digest
 REFUSALS = 3
 
 
+def backend_of(llm: LLM) -> Backend:
+    """Refuses an unknown model or a missing extra, with no request and no download."""
+    if not isinstance(llm.model, str):
+        return Provided(llm, llm.model)
+    return Local(llm.model) if is_local(llm.model) else Hosted(llm)
+
+
 class Connection:
     """One experiment's connection to its LLM.
 
@@ -37,11 +44,7 @@ class Connection:
     def __init__(self, llm: LLM, ledger: Ledger, replies: dict[str, str]) -> None:
         self.llm = llm
         self.ledger = ledger
-        self.backend: Backend
-        if not isinstance(llm.model, str):
-            self.backend = Provided(llm, llm.model)
-        else:
-            self.backend = Local(llm.model) if is_local(llm.model) else Hosted(llm)
+        self.backend = backend_of(llm)
         self._meter = Meter(llm, self.backend, ledger)
         self._sizer = Sizer(llm, self.backend)
         self._retrier = Retrier(llm)
