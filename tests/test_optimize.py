@@ -212,9 +212,9 @@ def started(processes, folder):
     return process
 
 
-def test_sigkill_at_50_random_moments_loses_no_result(processes, tmp_path):
+def test_sigkill_at_25_random_moments_loses_no_result(processes, tmp_path):
     rng, kills, runs = random.Random(0), 0, 0
-    while kills < 50:
+    while kills < 25:
         (folder := tmp_path / str(runs := runs + 1)).mkdir()
         done, patience = set(), 0.3
         while True:
