@@ -44,6 +44,7 @@ def test_methods_share_their_first_batch_and_are_compared(runs, capsys):
 
 @pytest.mark.models
 @pytest.mark.xdist_group("models")
+@pytest.mark.slow
 def test_a_real_target_is_scored_and_verified(server, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)

@@ -121,6 +121,7 @@ def test_a_checkpoint_tests_the_latest_choice_within_it(data):
     assert test == {"0": seed, "100": seed, "200": second, "300": second}
 
 
+@pytest.mark.slow
 def test_relayed_gepa_runs_split_into_queues_and_survive_a_kill(data):
     command = f"evalset run tune:0-1 --data {data} --results out --llm relay:relay --budget 70"
     command = [*command.split(), "--methods", "gepa-30", "--queue-size", "1"]
@@ -140,6 +141,7 @@ def test_relayed_gepa_runs_split_into_queues_and_survive_a_kill(data):
     assert runs["requests"].sum() == len(answered) == len(set(answered))
 
 
+@pytest.mark.slow
 def test_elicit_runs_within_its_budget(data, monkeypatch):
     if "Event" not in ax_elicit.__all__:
         pytest.skip("needs optimize(examples=..., callbacks=...)")

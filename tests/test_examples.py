@@ -66,6 +66,7 @@ def shown(llm):
     return {int(n) for _, text in llm.requests for n in re.findall(r"case-(\d{4})", text)}
 
 
+@pytest.mark.slow
 def test_racing_finds_a_good_text_on_a_fraction_of_the_calls(llm, tmp_path):
     def evaluate(arm, example):
         return passes(arm, example), f"<b>Note {example['n']}</b>"

@@ -384,7 +384,9 @@ def test_a_strategy_can_be_cloned(llm):
     assert distinct(all_texts(client) + texts_of(ask(client)))
 
 
-@pytest.mark.parametrize("objective", ["score", "score, -cost"])
+@pytest.mark.parametrize(
+    "objective", ["score", pytest.param("score, -cost", marks=pytest.mark.slow)]
+)
 def test_ax_analyses_on_a_mixed_experiment_with_partial_results(llm, objective):
     client = new_client(llm, [prompt([])], [TEMPERATURE], objective)
 

@@ -89,6 +89,7 @@ def test_the_ablations_are_settings():
 
 
 @pytest.mark.parametrize("method", [Elicit, lambda **s: QuickPaper(refinements=1, **s)])
+@pytest.mark.slow
 def test_the_loop_beats_the_no_bo_ablation(method):
     def mean_score(bo, seed):
         # Without a constraint, the default would leave the steering to the LLM.

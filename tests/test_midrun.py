@@ -79,6 +79,7 @@ def test_a_torn_write_costs_nothing_earlier_and_corruption_is_an_error(copies, t
         opened(later, tmp_path, load)
 
 
+@pytest.mark.slow
 def test_bytes_written_grow_linearly(tmp_path, monkeypatch):
     written, by_trial, write = [], [], storage._write_through
     monkeypatch.setattr(

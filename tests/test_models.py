@@ -47,6 +47,7 @@ def test_llambo_on_a_real_model():
     assert list(ax_elicit.usage(client)["step"]) == ["warm start", "sample"]
 
 
+@pytest.mark.slow
 def test_the_rater_tells_texts_apart_and_reads_a_long_one_to_its_end():
     polite = Feature(name="polite", high="The text is polite.", low="The text is blunt.", why="")
     filler = "Sort the ticket by its topic. " * 160

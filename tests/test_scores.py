@@ -16,6 +16,7 @@ def results(means, arms=None, period=0, sem=np.nan, size=np.nan):
     return rows.astype({"mean": float, "sem": float, "size": float})
 
 
+@pytest.mark.slow
 def test_the_simulation_in_brief():
     null, real = (
         pd.DataFrame([simulate(world, is_null, seed) for world in WORLDS for seed in range(15)])

@@ -314,6 +314,7 @@ def test_missing_files_and_databases(llm, tmp_path):
         ax_elicit.save(new_client(llm), tmp_path)
 
 
+@pytest.mark.slow
 def test_stored_size_grows_linearly(llm, path):
     client, sizes = new_client(llm), []
     for _ in range(3):

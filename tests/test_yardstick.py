@@ -75,6 +75,7 @@ def test_any_six_instances_hold_the_families_three_to_two_to_one(data, no_models
 
 
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.models)])
+@pytest.mark.slow
 def test_each_family_rewards_what_it_hides(data, real, request):
     if not real:
         request.getfixturevalue("no_models")
@@ -239,6 +240,7 @@ def forks(monkeypatch):
     fields.send_along()
 
 
+@pytest.mark.slow
 def test_relayed_runs_share_a_first_batch_and_survive_a_kill(data, no_models, forks, capsys):
     command = f"yardstick run tune:0-1 --data {data} --results out --llm relay:relay --trials 7"
     command = [*command.split(), "--methods", "elicit", "opro@1", "gepa"]
