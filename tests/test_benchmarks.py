@@ -2,13 +2,12 @@
 
 import json
 import random
-from functools import partial
 
 import numpy as np
 import pytest
 
 from ax_elicit import LLM, Text
-from benchmarks import protocol, real
+from benchmarks import protocol
 from benchmarks.__main__ import main
 from benchmarks.diagnostics import cka
 from benchmarks.runner import finished
@@ -48,7 +47,6 @@ def test_methods_share_their_first_batch_and_are_compared(runs, capsys):
 def test_a_real_target_is_scored_and_verified(server, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr(real, "Classifier", partial(real.Classifier, model="google/flan-t5-small"))
     command = ["real", "--llm", MODELS["openai"], "--targets", "reviews", "--methods", "opro"]
     main([*command, "--seeds", "1", "--trials", "6"])
     ((_, result),) = finished("real")

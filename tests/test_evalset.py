@@ -143,8 +143,6 @@ def test_relayed_gepa_runs_split_into_queues_and_survive_a_kill(data):
 
 @pytest.mark.slow
 def test_elicit_runs_within_its_budget(data, monkeypatch):
-    if "Event" not in ax_elicit.__all__:
-        pytest.skip("needs optimize(examples=..., callbacks=...)")
     monkeypatch.setattr(Request, "render", Request.render)
     fields.send_along()
     command = f"evalset run tune:0-1 --data {data} --results out --llm relay:relay --budget 90"

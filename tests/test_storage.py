@@ -318,7 +318,7 @@ def test_missing_files_and_databases(llm, tmp_path):
 def test_stored_size_grows_linearly(llm, path):
     client, sizes = new_client(llm), []
     for _ in range(3):
-        play(client, 5)
+        play(client, 8)
         ax_elicit.save(client, path)
         sizes.append(path.stat().st_size)
     assert sizes[2] - sizes[1] < 1.1 * (sizes[1] - sizes[0])
